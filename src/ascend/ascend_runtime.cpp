@@ -55,7 +55,7 @@ std::string_view AscendRuntime::name() const noexcept {
   return can_gather(DType::kF32) ? "ascend" : "ascend by download";
 }
 
-std::string_view AscendRuntime::obstacle(DType dtype, JobKind /*kind*/) const noexcept {
+std::string_view AscendRuntime::unsupported_reason(DType dtype, JobKind /*kind*/) const noexcept {
   if (saturates_) return "saturation mode, in which the device cannot show NaN or infinity";
   if (!api().has_operators) return "operators that this CANN lacks";
   const bool is_vector_type = dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16;
@@ -127,10 +127,10 @@ Status AscendRuntime::cook(Workspace& workspace, const Body& body) {
   });
 }
 
-Status AscendRuntime::project(const Matrix& x, const Matrix& weights, int groups,
+Status AscendRuntime::project(const Matrix& x, const Matrix& coefficients, int groups,
                               const Matrix& lines, Workspace& workspace) noexcept {
   return cook(workspace,
-              [&](cann::Recipes&& recipes) { recipes.project(x, weights, groups, lines); });
+              [&](cann::Recipes&& recipes) { recipes.project(x, coefficients, groups, lines); });
 }
 
 Status AscendRuntime::column_maxima(const Matrix& x, const Matrix& line,

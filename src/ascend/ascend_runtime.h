@@ -28,9 +28,10 @@ class AscendRuntime final : public Runtime {
   /// f64 would run on the card's general-purpose cores, not on its vector unit.
   [[nodiscard]] bool has_f64() const noexcept override { return false; }
   [[nodiscard]] bool takes_any_address() const noexcept override { return false; }
-  [[nodiscard]] std::string_view obstacle(DType dtype, JobKind kind) const noexcept override;
+  [[nodiscard]] std::string_view unsupported_reason(DType dtype,
+                                                    JobKind kind) const noexcept override;
   [[nodiscard]] bool can_gather(DType dtype) const noexcept override {
-    return obstacle(dtype, JobKind::kProduct).empty();
+    return unsupported_reason(dtype, JobKind::kProduct).empty();
   }
 
   Result<Handle> allocate(std::size_t bytes) noexcept override;
@@ -41,7 +42,7 @@ class AscendRuntime final : public Runtime {
   Status record(Handle& event) noexcept override;
   Status wait(const Handle& event) noexcept override;
 
-  Status project(const Matrix& x, const Matrix& weights, int groups, const Matrix& lines,
+  Status project(const Matrix& x, const Matrix& coefficients, int groups, const Matrix& lines,
                  Workspace& workspace) noexcept override;
   Status column_maxima(const Matrix& x, const Matrix& line, Workspace& workspace) noexcept override;
   Status apply(const Matrix& a, const Matrix& table, const Matrix& lines,

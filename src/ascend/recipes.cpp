@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "matcheck/backend/detail/guards.h"
+#include "matcheck/backend/detail/tolerance_band.h"
 
 namespace matcheck::detail::cann {
 namespace {
@@ -73,11 +73,12 @@ TensorView Recipes::widened(const Matrix& x, const TensorView& out) {
                                                                       : ops_.cast(tensor, out);
 }
 
-void Recipes::project(const Matrix& x, const Matrix& weights, int groups, const Matrix& lines) {
+void Recipes::project(const Matrix& x, const Matrix& coefficients, int groups,
+                      const Matrix& lines) {
   const ProjectLines layout(groups);
   for_each_block(x, lines, 3, [&](const Block& block) {
     const TensorView values = widened(block.rows_of(x), block.spare[0]);
-    const TensorView weighted = ops_.multiply(values, view_of(weights), block.spare[1]);
+    const TensorView weighted = ops_.multiply(values, view_of(coefficients), block.spare[1]);
     const TensorView squares = ops_.multiply(weighted, weighted, block.spare[2]);
     for (int g = 0; g < groups; ++g) {
       ops_.sum(columns_of(weighted, g, x.columns, groups), 1, block.line(g));
@@ -140,21 +141,20 @@ void Recipes::dots(const Matrix& a, const Matrix& b, const Matrix& lines) {
 /// `errors` is in spare 2 and `expected` in spare 1, or outside; they end in spares 3 and 0.
 void Recipes::remove_masks(const DifferenceRules& rules, const Block& block, TensorView& errors,
                            TensorView& expected) {
-  const Guards<float> guards(rules);
+  const ToleranceBand<float> band(rules);
   TensorView flags = block.spare[3];
   flags.dtype = DType::kBool;
-  ops_.cast(ops_.subtract(expected, one_, guards.reference_mask, block.spare[0]), flags);
+  ops_.cast(ops_.subtract(expected, one_, band.reference_mask, block.spare[0]), flags);
   const TensorView is_kept = ops_.cast(flags, block.spare[0]);
   const TensorView kept = ops_.multiply(expected, is_kept, block.spare[3]);
   const TensorView is_masked = ops_.subtract(one_, is_kept, 1, block.spare[1]);
   ops_.copy(kept, expected = block.spare[0]);
-  errors =
-      ops_.subtract(errors, is_masked, guards.output_mask - guards.reference_mask, block.spare[3]);
+  errors = ops_.subtract(errors, is_masked, band.output_mask - band.reference_mask, block.spare[3]);
 }
 
 void Recipes::difference(const Matrix& output, const Matrix& reference,
                          const DifferenceRules& rules, const Matrix& lines) {
-  const Guards<float> guards(rules);
+  const ToleranceBand<float> band(rules);
   for_each_block(output, lines, 4, [&](const Block& block) {
     TensorView expected = widened(block.rows_of(reference), block.spare[1]);
     TensorView errors =
@@ -175,14 +175,14 @@ void Recipes::difference(const Matrix& output, const Matrix& reference,
 
     TensorView flags = free[3];
     flags.dtype = DType::kBool;
-    if (!guards.has_tolerance) {
+    if (!band.has_tolerance) {
       ops_.sum(ops_.cast(errors, flags), 1, block.line(kMaybeOutside));
       ops_.copy(block.line(kMaybeOutside), block.line(kSurelyOutside));
       return ops_.copy(block.line(kLargestError), block.line(kLargestOutside));
     }
     // x + |x| is zero unless x is positive. Any such element leaves the row to the host.
-    const TensorView excess = ops_.subtract(ops_.subtract(errors, sizes, guards.rtol, free[2]),
-                                            one_, guards.atol, free[0]);
+    const TensorView excess =
+        ops_.subtract(ops_.subtract(errors, sizes, band.rtol, free[2]), one_, band.atol, free[0]);
     ops_.subtract(excess, ops_.abs(excess, free[1]), -1, free[2]);
     ops_.sum(ops_.cast(free[2], flags), 1, block.line(kMaybeOutside));
     ops_.zero(block.line(kSurelyOutside));

@@ -19,7 +19,7 @@ class Recipes {
         one_(view(static_cast<const float*>(constants), {1})),
         size_scale_(view(static_cast<const float*>(constants) + 1, {1})) {}
 
-  void project(const Matrix& x, const Matrix& weights, int groups, const Matrix& lines);
+  void project(const Matrix& x, const Matrix& coefficients, int groups, const Matrix& lines);
   void column_maxima(const Matrix& x, const Matrix& line);
   void apply(const Matrix& a, const Matrix& table, const Matrix& lines);
   void dots(const Matrix& a, const Matrix& b, const Matrix& lines);

@@ -51,7 +51,7 @@ void project_by_row(const ProjectJob& job, double scale) {
   const Matrix& x = job.x;
   const auto factor = hn::Set(d, static_cast<T>(scale));
   const std::int64_t period = std::max<std::int64_t>(job.groups, kLanes<T>);
-  const auto* const weights = reinterpret_cast<const std::byte*>(job.weights);
+  const auto* const coefficients = reinterpret_cast<const std::byte*>(job.coefficients);
 
   for (std::int64_t row = 0; row < x.rows; row += kProjectLines) {
     const std::byte* lines[kProjectLines];
@@ -68,13 +68,14 @@ void project_by_row(const ProjectJob& job, double scale) {
           [&](std::int64_t column, const auto& load) MATCHECK_SIMD_LAMBDA {
             if (row == 0) {
               AdjacentLoader<DType::kF32, T>{column * size_bytes(DType::kF32)}.prefetch(
-                  weights, 4 * kRowPrefetchBytes);
+                  coefficients, 4 * kRowPrefetchBytes);
             }
-            const auto weight = hn::Mul(
-                load_adjacent<DType::kF32>(d, weights + column * size_bytes(DType::kF32)), factor);
+            const auto coefficient = hn::Mul(
+                load_adjacent<DType::kF32>(d, coefficients + column * size_bytes(DType::kF32)),
+                factor);
             unrolled<kProjectLines>([&](int r) MATCHECK_SIMD_LAMBDA {
               load.prefetch(lines[r], kRowPrefetchBytes);
-              const auto weighted = hn::Mul(load(lines[r]), weight);
+              const auto weighted = hn::Mul(load(lines[r]), coefficient);
               sums[r] = hn::Add(sums[r], weighted);
               squares[r] = hn::MulAdd(weighted, weighted, squares[r]);
             });
@@ -104,12 +105,13 @@ void project_by_column(const ProjectJob& job, double scale) {
     std::fill_n(squares, round_up(rows, kLanes<T>), T{0});
     for (std::int64_t first = group; first < columns.rows; first += step) {
       const std::byte* lines[kProjectLines];
-      Vector<T> weights[kProjectLines];
+      Vector<T> coefficients[kProjectLines];
       const std::int64_t count = ceil_div(std::min(step, columns.rows - first), job.groups);
       unrolled<kProjectLines>([&](int c) MATCHECK_SIMD_LAMBDA {
         const std::int64_t column = first + std::min<std::int64_t>(c, count - 1) * job.groups;
         lines[c] = columns.at(column, 0);
-        weights[c] = hn::Set(d, static_cast<T>(job.weights[column]) * static_cast<T>(scale));
+        coefficients[c] =
+            hn::Set(d, static_cast<T>(job.coefficients[column]) * static_cast<T>(scale));
       });
       for_each_vector<kType, T>(0, rows, kLanes<T>, columns.column_stride_bytes,
                                 [&](std::int64_t row, const auto& load) MATCHECK_SIMD_LAMBDA {
@@ -117,9 +119,9 @@ void project_by_column(const ProjectJob& job, double scale) {
                                   auto square = hn::Load(d, squares + row);
                                   unrolled<kProjectLines>([&](int c) MATCHECK_SIMD_LAMBDA {
                                     if (c >= count)
-                                      return;  // A zero weight would turn Inf into NaN.
+                                      return;  // A zero coefficient would turn Inf into NaN.
                                     load.prefetch(lines[c], columns.row_stride_bytes, step);
-                                    const auto weighted = hn::Mul(load(lines[c]), weights[c]);
+                                    const auto weighted = hn::Mul(load(lines[c]), coefficients[c]);
                                     sum = hn::Add(sum, weighted);
                                     square = hn::MulAdd(weighted, weighted, square);
                                   });

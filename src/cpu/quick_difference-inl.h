@@ -16,8 +16,8 @@
 #include <limits>
 
 #include "cpu/load-inl.h"
-#include "matcheck/backend/detail/guards.h"
 #include "matcheck/backend/detail/host_backend.h"
+#include "matcheck/backend/detail/tolerance_band.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace matcheck::detail::HWY_NAMESPACE {
@@ -41,7 +41,7 @@ struct QuickSums {
         counts(hn::Zero(Counts())) {}
 
   template <Elements kElements = Elements::kPlain>
-  HWY_INLINE void add(Vector<T> output, Vector<T> reference, const Guards<T>& guards) {
+  HWY_INLINE void add(Vector<T> output, Vector<T> reference, const ToleranceBand<T>& guards) {
     const Tag<T> d;
     auto error = hn::Sub(output, reference);
     auto is_inside = hn::Eq(output, reference);
@@ -78,7 +78,7 @@ struct QuickSums {
 /// Stores a row's result, or a NaN norm if the quick sums do not settle it.
 template <class T>
 HWY_INLINE void settle(double errors, double references, double largest, std::int64_t outside,
-                       const Guards<T>& guards, Difference& result) {
+                       const ToleranceBand<T>& guards, Difference& result) {
   constexpr SquareRange kRange = SquareRange::of(DTypeOf<T>::value);
   const auto is_in_range = [&](double sum) { return kRange.lowest < sum && sum < kRange.highest; };
   const bool are_equal = outside == 0 && largest == 0;
@@ -113,7 +113,7 @@ template <DType kOutput, DType kReference, Elements kElements, class T = SumOf<k
 void quick_by_row(const RowDifferenceJob& job) {
   constexpr int kLines = 2;
   constexpr std::int64_t kAheadBytes = 1024;
-  const Guards<T> guards(job.rules);
+  const ToleranceBand<T> guards(job.rules);
   const std::int64_t apart = ceil_div(job.output.rows, kLines);
   for (std::int64_t row = 0; row < apart; ++row) {
     const std::byte* outputs[kLines];
@@ -149,7 +149,7 @@ void quick_by_row(const RowDifferenceJob& job) {
 template <DType kType, class T = SumOf<kType>>
 void quick_by_column(const RowDifferenceJob& job) {
   constexpr int kLines = 4;
-  const Guards<T> guards(job.rules);
+  const ToleranceBand<T> guards(job.rules);
   const Matrix output = job.output.transposed();
   const Matrix reference = job.reference.transposed();
   QuickSums<T> sums[kMaxDifferenceRows / kLanes<T>];

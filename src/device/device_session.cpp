@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "matcheck/backend/detail/pieces.h"
+#include "matcheck/backend/detail/split_rows.h"
 #include "matcheck/core/detail/encode.h"
 
 namespace matcheck::detail {
@@ -29,7 +29,7 @@ template <class Step>
 void DeviceSession::attempt(Stream& stream, const Step& step) noexcept {
   if (!stream.status.ok()) return;
   stream.status = in_call(call_, step());
-  if (!stream.status.ok()) channel_.note_failure();
+  if (!stream.status.ok()) transfers_.note_failure();
 }
 
 template <class Step>
@@ -46,14 +46,14 @@ Status DeviceSession::compute_lines(const Job& job, DType dtype, std::int64_t co
   const Result<Matrix> lines = workspace_.take_lines(dtype, count, rows);
   if (!lines) return lines.status();
   MATCHECK_TRY(compute(*lines));
-  const Result<Matrix> received = channel_.receive(*lines);
-  if (received) deliveries_.push_back({*received, job});
+  const Result<Matrix> received = transfers_.receive(*lines);
+  if (received) readbacks_.push_back({*received, job});
   return received.status();
 }
 
 template <class Body>
 Status DeviceSession::on_host(const Matrix& x, std::string_view reason, const Body& body) {
-  const Result<Matrix> copy = channel_.download(x, reason);
+  const Result<Matrix> copy = transfers_.download(x, reason);
   if (copy) body(*copy);
   return copy.status();
 }
@@ -63,89 +63,90 @@ void DeviceSession::open(std::string_view call, const Allocator& allocator,
   is_open_ = true;
   call_ = call;
   workspace_.release_all();
-  channel_.open(allocator);
+  transfers_.open(allocator);
   attempt(stream, [&] { return runtime_.begin_call(); });
 }
 
 void DeviceSession::close() noexcept {
-  channel_.close();
-  deliveries_.clear();
+  transfers_.close();
+  readbacks_.clear();
   table_ = total_ = std::nullopt;
   is_open_ = has_total_ = false;
 }
 
 void DeviceSession::admit(std::string_view name, const TensorView& tensor,
                           Stream& stream) noexcept {
-  attempt(stream, [&] { return channel_.tensors().admit({name, tensor}); });
+  attempt(stream, [&] { return transfers_.tensors().admit({name, tensor}); });
 }
 
 void DeviceSession::submit(Stream& stream) noexcept {
-  attempt(stream, [&] { return channel_.submit(); });
+  attempt(stream, [&] { return transfers_.submit(); });
 }
 
-std::string_view DeviceSession::obstacle(const TensorView& tensor, JobKind kind) noexcept {
+std::string_view DeviceSession::unsupported_reason(const TensorView& tensor,
+                                                   JobKind kind) noexcept {
   bool is_plain = is_aligned(tensor.data, tensor.offset_bytes, tensor.dtype);
   for (int axis = 0; axis < tensor.shape.rank(); ++axis) {
     is_plain = is_plain && (tensor.strides[axis] >= 0 || tensor.shape[axis] <= 1);
   }
-  std::string_view reason = runtime_.obstacle(tensor.dtype, kind);
+  std::string_view reason = runtime_.unsupported_reason(tensor.dtype, kind);
   if (reason.empty() && tensor.nz_strip_columns != 0) reason = kFractal;
   if (reason.empty() && !is_plain && !runtime_.takes_any_address()) reason = kAwkward;
-  channel_.note_download(reason);
+  transfers_.note_download(reason);
   return reason;
 }
 
-std::string_view DeviceSession::address_obstacle(const Matrix& x) const noexcept {
+std::string_view DeviceSession::unsupported_address_reason(const Matrix& x) const noexcept {
   if (x.is_on_host) return "host memory";
-  if (channel_.tensors().is_fractal(x)) return kFractal;
+  if (transfers_.tensors().is_fractal(x)) return kFractal;
   const bool is_plain = is_aligned(x.base, x.offset_bytes, x.dtype) && x.row_stride_bytes >= 0 &&
                         x.column_stride_bytes >= 0;
   return is_plain || runtime_.takes_any_address() ? "" : kAwkward;
 }
 
-std::string_view DeviceSession::obstacle(const Matrix& x, JobKind kind) const noexcept {
-  const std::string_view reason = runtime_.obstacle(x.dtype, kind);
-  return reason.empty() ? address_obstacle(x) : reason;
+std::string_view DeviceSession::unsupported_reason(const Matrix& x, JobKind kind) const noexcept {
+  const std::string_view reason = runtime_.unsupported_reason(x.dtype, kind);
+  return reason.empty() ? unsupported_address_reason(x) : reason;
 }
 
-std::string_view DeviceSession::recompute_obstacle(const Matrix& b) const noexcept {
-  const std::string_view reason = obstacle(b, JobKind::kProduct);
+std::string_view DeviceSession::unsupported_recompute_reason(const Matrix& b) const noexcept {
+  const std::string_view reason = unsupported_reason(b, JobKind::kProduct);
   return reason.empty() && !runtime_.has_f64() ? "recomputing, for which the device lacks f64"
                                                : reason;
 }
 
 int DeviceSession::recompute_lanes(const Matrix& b) const noexcept {
-  return recompute_obstacle(b).empty() ? kDotLanes : host_.recompute_lanes(b);
+  return unsupported_recompute_reason(b).empty() ? kDotLanes : host_.recompute_lanes(b);
 }
 
-Result<Matrix> DeviceSession::send_weights(const float* weights, std::int64_t columns) {
+Result<Matrix> DeviceSession::send_coefficients(const float* coefficients, std::int64_t columns) {
   Result<Matrix> line = workspace_.take_lines(DType::kF32, 1, columns);
   if (!line) return line;
-  MATCHECK_TRY(channel_.send(Address::of(*line), line->row_stride_bytes, [&](std::byte* staged) {
-    std::memcpy(staged, weights, static_cast<std::size_t>(line->row_stride_bytes));
+  MATCHECK_TRY(transfers_.send(Address::of(*line), line->row_stride_bytes, [&](std::byte* staged) {
+    std::memcpy(staged, coefficients, static_cast<std::size_t>(line->row_stride_bytes));
   }));
   return line;
 }
 
-Matrix DeviceSession::upload_weights(const float* weights, std::int64_t columns,
-                                     Stream& stream) noexcept {
+Matrix DeviceSession::upload_coefficients(const float* coefficients, std::int64_t columns,
+                                          Stream& stream) noexcept {
   Result<Matrix> line = Matrix();
-  attempt(stream, [&] { return (line = send_weights(weights, columns)).status(); });
+  attempt(stream, [&] { return (line = send_coefficients(coefficients, columns)).status(); });
   return *line;
 }
 
 void DeviceSession::project(const ProjectJob& job, Stream& stream) noexcept {
   run(stream, [&]() -> Status {
-    if (const std::string_view reason = obstacle(job.x, JobKind::kProduct);
-        !reason.empty() && job.resident_weights == nullptr) {
+    if (const std::string_view reason = unsupported_reason(job.x, JobKind::kProduct);
+        !reason.empty() && job.device_coefficients == nullptr) {
       return on_host(job.x, reason, [&](const Matrix& x) {
-        host_.project({x, job.weights, job.groups, job.sums, job.norms}, stream);
+        host_.project({x, job.coefficients, job.groups, job.sums, job.norms}, stream);
       });
     }
-    const Result<Matrix> weights = job.resident_weights != nullptr
-                                       ? *job.resident_weights
-                                       : send_weights(job.weights, job.x.columns);
-    if (!weights) return weights.status();
+    const Result<Matrix> coefficients = job.device_coefficients != nullptr
+                                            ? *job.device_coefficients
+                                            : send_coefficients(job.coefficients, job.x.columns);
+    if (!coefficients) return coefficients.status();
     const std::int64_t count = ProjectLines(job.groups).count;
     for (std::int64_t first = 0; first < job.x.rows; first += rows_at_once(count)) {
       ProjectJob part = job;
@@ -154,14 +155,14 @@ void DeviceSession::project(const ProjectJob& job, Stream& stream) noexcept {
       part.norms += first * job.groups;
       MATCHECK_TRY(
           compute_lines(part, sum_dtype(job.x.dtype), count, part.x.rows, [&](const Matrix& lines) {
-            return runtime_.project(part.x, *weights, job.groups, lines, workspace_);
+            return runtime_.project(part.x, *coefficients, job.groups, lines, workspace_);
           }));
     }
     return {};
   });
 }
 
-Matrix DeviceSession::encode(const Matrix& b, const Matrix& weights, int groups,
+Matrix DeviceSession::encode(const Matrix& b, const Matrix& coefficients, int groups,
                              double* squared_norm, Stream& stream) noexcept {
   const ProjectLines layout(groups);
   attempt(stream, [&]() -> Status {
@@ -173,7 +174,7 @@ Matrix DeviceSession::encode(const Matrix& b, const Matrix& weights, int groups,
     *squared_norm = 0;
     if (b.rows == 0) return {};
     const Matrix norms = table_->take_rows(groups, 1);
-    MATCHECK_TRY(runtime_.project(b, weights, groups, *table_, workspace_));
+    MATCHECK_TRY(runtime_.project(b, coefficients, groups, *table_, workspace_));
     MATCHECK_TRY(
         runtime_.column_maxima(table_->take_rows(layout.squares, groups), norms, workspace_));
     return compute_lines(
@@ -186,20 +187,20 @@ Matrix DeviceSession::encode(const Matrix& b, const Matrix& weights, int groups,
 void DeviceSession::apply(const ApplyJob& job, Stream& stream) noexcept {
   run(stream, [&]() -> Status {
     const ChecksumTable& table = job.table;
-    const bool is_resident = job.resident_table != nullptr;
-    if (const std::string_view reason = obstacle(job.a, JobKind::kProduct);
+    const bool is_resident = job.device_table != nullptr;
+    if (const std::string_view reason = unsupported_reason(job.a, JobKind::kProduct);
         !reason.empty() && !is_resident) {
       return on_host(job.a, reason, [&](const Matrix& a) {
         host_.apply({a, table, job.sums, job.term_norms, job.row_norms}, stream);
       });
     }
     const Result<Matrix> resident =
-        is_resident ? *job.resident_table
+        is_resident ? *job.device_table
                     : workspace_.take_lines(table.dtype, table.groups + 1, table.depth);
     if (!resident) return resident.status();
-    MATCHECK_TRY(channel_.send(Address::of(*resident),
-                               is_resident ? 0 : resident->rows * resident->row_stride_bytes,
-                               [&](std::byte* staged) { table.write_lines(staged); }));
+    MATCHECK_TRY(transfers_.send(Address::of(*resident),
+                                 is_resident ? 0 : resident->rows * resident->row_stride_bytes,
+                                 [&](std::byte* staged) { table.write_lines(staged); }));
     const std::int64_t count = table.groups + kApplyLines;
     for (std::int64_t first = 0; first < job.a.rows; first += rows_at_once(count)) {
       ApplyJob part = job;
@@ -225,7 +226,7 @@ void DeviceSession::sample(const SampleJob& job, Stream& stream) noexcept {
 
 void DeviceSession::recompute(const RecomputeJob& job, Stream& stream) noexcept {
   run(stream, [&]() -> Status {
-    if (const std::string_view reason = recompute_obstacle(job.b); !reason.empty()) {
+    if (const std::string_view reason = unsupported_recompute_reason(job.b); !reason.empty()) {
       return on_host(job.b, reason, [&](const Matrix& b) {
         RecomputeJob copy = job;
         copy.b = b;
@@ -235,7 +236,7 @@ void DeviceSession::recompute(const RecomputeJob& job, Stream& stream) noexcept 
     const std::int64_t row_bytes = job.b.rows * size_bytes(DType::kF64);
     const Result<Address> place = workspace_.take(job.a_rows * row_bytes);
     if (!place) return place.status();
-    MATCHECK_TRY(channel_.send(*place, job.a_rows * row_bytes, [&](std::byte* staged) {
+    MATCHECK_TRY(transfers_.send(*place, job.a_rows * row_bytes, [&](std::byte* staged) {
       std::memcpy(staged, job.a, static_cast<std::size_t>(job.a_rows * row_bytes));
     }));
     const Matrix a = {place->base, place->offset_bytes, DType::kF64,   job.a_rows,
@@ -249,15 +250,15 @@ void DeviceSession::recompute(const RecomputeJob& job, Stream& stream) noexcept 
 void DeviceSession::difference(const DifferenceJob& job, Stream& stream) noexcept {
   const DType part = part_dtype(job.reference.dtype);
   const DType dtype = is_float(part) ? sum_dtype(part) : widest_dtype();
-  std::string_view reason = obstacle(job.output, JobKind::kDifference);
-  if (reason.empty()) reason = obstacle(job.reference, JobKind::kDifference);
+  std::string_view reason = unsupported_reason(job.output, JobKind::kDifference);
+  if (reason.empty()) reason = unsupported_reason(job.reference, JobKind::kDifference);
   if (reason.empty() && job.rules.scale != 1) reason = "norms beyond the range of f64";
   if (reason.empty() && job.rules.has_mask && !is_float(part) && dtype != DType::kF64) {
     reason = "masked integers, for which the device lacks f64";
   }
   if (!reason.empty()) {
     return attempt(stream, [&] {
-      const Result<Matrix> output = channel_.download(job.output, reason);
+      const Result<Matrix> output = transfers_.download(job.output, reason);
       if (!output) return output.status();
       return on_host(job.reference, reason, [&](const Matrix& reference) {
         host_.difference({*output, reference, job.rules, job.segment_columns, job.results}, stream);
@@ -281,7 +282,8 @@ void DeviceSession::difference(const DifferenceJob& job, Stream& stream) noexcep
 
 void DeviceSession::magnitudes(const MagnitudeJob& job, Stream& stream) noexcept {
   run(stream, [&] {
-    if (const std::string_view reason = obstacle(job.x, JobKind::kMagnitudes); !reason.empty()) {
+    if (const std::string_view reason = unsupported_reason(job.x, JobKind::kMagnitudes);
+        !reason.empty()) {
       return on_host(job.x, reason, [&](const Matrix& x) {
         host_.magnitudes({x, job.sums, job.maxima}, stream);
       });
@@ -309,7 +311,8 @@ Status DeviceSession::add_piece_to_total(const Matrix& piece) {
 }
 
 void DeviceSession::add_to_total(const Matrix& x, Stream& stream) noexcept {
-  if (const std::string_view reason = obstacle(x, JobKind::kMagnitudes); !reason.empty()) {
+  if (const std::string_view reason = unsupported_reason(x, JobKind::kMagnitudes);
+      !reason.empty()) {
     return attempt(stream, [&] {
       return on_host(x, reason, [&](const Matrix& copy) { host_.add_to_total(copy, stream); });
     });
@@ -320,7 +323,7 @@ void DeviceSession::add_to_total(const Matrix& x, Stream& stream) noexcept {
     if (lines) total_ = *lines;
     return lines.status();
   });
-  for_each_piece(x, [&](const Matrix& piece) {
+  split_long_rows(x, [&](const Matrix& piece) {
     const std::int64_t step = rows_at_once(kMagnitudeLines);
     for (std::int64_t first = 0; first < piece.rows; first += step) {
       attempt(stream, [&] {
@@ -334,8 +337,8 @@ void DeviceSession::fetch_total(double* total, Stream& stream) noexcept {
   *total = stream.total;
   if (!has_total_) return;
   attempt(stream, [&] {
-    const Result<Matrix> received = channel_.receive(total_->take_rows(0, 1));
-    if (received) deliveries_.push_back({*received, NumberRequest{total}});
+    const Result<Matrix> received = transfers_.receive(total_->take_rows(0, 1));
+    if (received) readbacks_.push_back({*received, NumberRequest{total}});
     return received.status();
   });
 }
@@ -343,7 +346,7 @@ void DeviceSession::fetch_total(double* total, Stream& stream) noexcept {
 void DeviceSession::store_total(const Matrix& result, Stream& stream) noexcept {
   run(stream, [&] {
     if (has_total_) return runtime_.store(total_->take_rows(0, 1), result, workspace_);
-    return channel_.send(Address::of(result), size_bytes(result.dtype), [&](std::byte* staged) {
+    return transfers_.send(Address::of(result), size_bytes(result.dtype), [&](std::byte* staged) {
       detail::encode(result.dtype, stream.total, staged);
     });
   });
@@ -356,13 +359,13 @@ Status DeviceSession::fetch_block(const Matrix& x, FetchRequest request, Stream&
                   x.columns, x.columns * item_bytes, item_bytes};
   const bool is_dense = (x.columns == 1 || x.has_contiguous_rows()) &&
                         (x.rows == 1 || x.row_stride_bytes == dense.row_stride_bytes);
-  std::string_view reason = address_obstacle(x);
+  std::string_view reason = unsupported_address_reason(x);
   if (is_dense && reason == kAwkward) reason = "";
   if (reason.empty() && !is_dense && !runtime_.can_gather(x.dtype))
-    reason = runtime_.obstacle(x.dtype, JobKind::kProduct);
-  if (!reason.empty() || channel_.tensors().has_copy(x)) {
-    const Result<Matrix> copy = channel_.download(x, reason);
-    return copy ? deliver({*copy, request}, channel_, host_, stream) : copy.status();
+    reason = runtime_.unsupported_reason(x.dtype, JobKind::kProduct);
+  if (!reason.empty() || transfers_.tensors().has_copy(x)) {
+    const Result<Matrix> copy = transfers_.download(x, reason);
+    return copy ? decode_readback({*copy, request}, transfers_, host_, stream) : copy.status();
   }
   if (!is_dense) {
     const Result<Address> place = workspace_.take(x.rows * dense.row_stride_bytes);
@@ -371,8 +374,8 @@ Status DeviceSession::fetch_block(const Matrix& x, FetchRequest request, Stream&
     dense.base = place->base;
     dense.offset_bytes = place->offset_bytes;
   }
-  const Result<Matrix> received = channel_.receive(dense);
-  if (received) deliveries_.push_back({*received, request});
+  const Result<Matrix> received = transfers_.receive(dense);
+  if (received) readbacks_.push_back({*received, request});
   return received.status();
 }
 
@@ -402,12 +405,12 @@ std::shared_ptr<const void> DeviceSession::store(std::span<const std::byte> byte
 
 bool DeviceSession::finish(Stream& stream) noexcept {
   attempt(stream, [&]() -> Status {
-    if (channel_.is_busy() || channel_.is_deferred()) MATCHECK_TRY(channel_.wait());
-    for (const Delivery& delivery : deliveries_)
-      MATCHECK_TRY(deliver(delivery, channel_, host_, stream));
-    if (channel_.is_deferred()) return {};
-    deliveries_.clear();
-    channel_.release_received();
+    if (transfers_.is_busy() || transfers_.is_deferred()) MATCHECK_TRY(transfers_.wait());
+    for (const PendingReadback& readback : readbacks_)
+      MATCHECK_TRY(decode_readback(readback, transfers_, host_, stream));
+    if (transfers_.is_deferred()) return {};
+    readbacks_.clear();
+    transfers_.release_received();
     return {};
   });
   return stream.status.ok();

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "device/deliveries.h"
+#include "device/readback.h"
 #include "matcheck/backend/detail/session.h"
 
 namespace matcheck::detail {
@@ -13,7 +13,7 @@ namespace matcheck::detail {
 class DeviceSession final : public Session {
  public:
   DeviceSession(Runtime& runtime, Workspace& workspace, Backend& host) noexcept
-      : runtime_(runtime), workspace_(workspace), host_(host), channel_(runtime) {}
+      : runtime_(runtime), workspace_(workspace), host_(host), transfers_(runtime) {}
 
   [[nodiscard]] bool is_open() const noexcept { return is_open_; }
   void open(std::string_view call, const Allocator& allocator, Stream& stream) noexcept;
@@ -24,14 +24,15 @@ class DeviceSession final : public Session {
     return narrowest_sum_dtype(dtype);
   }
   [[nodiscard]] int recompute_lanes(const Matrix& b) const noexcept override;
-  [[nodiscard]] Transfers transfers() const noexcept override { return channel_.transfers(); }
+  [[nodiscard]] Transfers transfers() const noexcept override { return transfers_.totals(); }
 
   void admit(std::string_view name, const TensorView& tensor, Stream& stream) noexcept override;
-  [[nodiscard]] std::string_view obstacle(const TensorView& tensor, JobKind kind) noexcept override;
-  void defer() noexcept override { channel_.defer(); }
+  [[nodiscard]] std::string_view unsupported_reason(const TensorView& tensor,
+                                                    JobKind kind) noexcept override;
+  void defer() noexcept override { transfers_.defer(); }
   void submit(Stream& stream) noexcept override;
   void retain(std::shared_ptr<const void> memory) noexcept override {
-    channel_.retain(std::move(memory));
+    transfers_.retain(std::move(memory));
   }
 
   void project(const ProjectJob& job, Stream& stream) noexcept override;
@@ -45,9 +46,9 @@ class DeviceSession final : public Session {
   void store_total(const Matrix& result, Stream& stream) noexcept override;
   void fetch(const Matrix& x, double* values, Stream& stream) noexcept override;
   void fetch_bytes(const Matrix& x, std::byte* bytes, Stream& stream) noexcept override;
-  [[nodiscard]] Matrix upload_weights(const float* weights, std::int64_t columns,
-                                      Stream& stream) noexcept override;
-  [[nodiscard]] Matrix encode(const Matrix& b, const Matrix& weights, int groups,
+  [[nodiscard]] Matrix upload_coefficients(const float* coefficients, std::int64_t columns,
+                                           Stream& stream) noexcept override;
+  [[nodiscard]] Matrix encode(const Matrix& b, const Matrix& coefficients, int groups,
                               double* squared_norm, Stream& stream) noexcept override;
   [[nodiscard]] std::shared_ptr<const void> store(std::span<const std::byte> bytes,
                                                   Stream& stream) noexcept override;
@@ -68,21 +69,21 @@ class DeviceSession final : public Session {
   template <class Body>
   Status on_host(const Matrix& x, std::string_view reason, const Body& body);
 
-  [[nodiscard]] std::string_view address_obstacle(const Matrix& x) const noexcept;
-  [[nodiscard]] std::string_view obstacle(const Matrix& x, JobKind kind) const noexcept;
-  [[nodiscard]] std::string_view recompute_obstacle(const Matrix& b) const noexcept;
+  [[nodiscard]] std::string_view unsupported_address_reason(const Matrix& x) const noexcept;
+  [[nodiscard]] std::string_view unsupported_reason(const Matrix& x, JobKind kind) const noexcept;
+  [[nodiscard]] std::string_view unsupported_recompute_reason(const Matrix& b) const noexcept;
   [[nodiscard]] DType widest_dtype() const noexcept {
     return runtime_.has_f64() ? DType::kF64 : DType::kF32;
   }
-  Result<Matrix> send_weights(const float* weights, std::int64_t columns);
+  Result<Matrix> send_coefficients(const float* coefficients, std::int64_t columns);
   Status add_piece_to_total(const Matrix& piece);
   Status fetch_block(const Matrix& x, FetchRequest request, Stream& stream);
 
   Runtime& runtime_;
   Workspace& workspace_;
   Backend& host_;
-  Channel channel_;
-  std::vector<Delivery> deliveries_;
+  HostTransfers transfers_;
+  std::vector<PendingReadback> readbacks_;
   std::string_view call_;
   bool is_open_ = false;
   /// In the workspace until the session ends.

@@ -3,7 +3,7 @@
 #include <bit>
 #include <type_traits>
 
-#include "matcheck/backend/detail/guards.h"
+#include "matcheck/backend/detail/tolerance_band.h"
 
 namespace matcheck::detail {
 namespace {
@@ -64,7 +64,7 @@ void set_rules(const DifferenceRules& rules, kernels::Launch& arguments) {
     return std::bit_cast<std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>>(value);
   };
   for (const int side : {0, 1}) {
-    const Guards<T> guards(rules, 1 + (side == 0 ? -1 : 1) * Guards<T>::kDoubt);
+    const ToleranceBand<T> guards(rules, 1 + (side == 0 ? -1 : 1) * ToleranceBand<T>::kDoubt);
     arguments.rtol[side] = bits(guards.rtol);
     arguments.atol[side] = bits(guards.atol);
     arguments.output_mask = bits(guards.output_mask);
@@ -74,7 +74,7 @@ void set_rules(const DifferenceRules& rules, kernels::Launch& arguments) {
 
 }  // namespace
 
-std::string_view KernelRuntime::obstacle(DType dtype, JobKind kind) const noexcept {
+std::string_view KernelRuntime::unsupported_reason(DType dtype, JobKind kind) const noexcept {
   if (has_f64()) return "";
   if (part_dtype(dtype) == DType::kF64) return "f64, which the device lacks";
   return is_integer(dtype) && kind == JobKind::kProduct
@@ -82,9 +82,9 @@ std::string_view KernelRuntime::obstacle(DType dtype, JobKind kind) const noexce
              : "";
 }
 
-Status KernelRuntime::project(const Matrix& x, const Matrix& weights, int groups,
+Status KernelRuntime::project(const Matrix& x, const Matrix& coefficients, int groups,
                               const Matrix& lines, Workspace& /*workspace*/) noexcept {
-  return launch(plan_tiles(Kernel::kProject, x, weights, lines, groups));
+  return launch(plan_tiles(Kernel::kProject, x, coefficients, lines, groups));
 }
 
 Status KernelRuntime::apply(const Matrix& a, const Matrix& table, const Matrix& lines,

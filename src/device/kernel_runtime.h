@@ -12,9 +12,9 @@ class KernelRuntime : public Runtime {
  public:
   [[nodiscard]] bool takes_any_address() const noexcept final { return true; }
   [[nodiscard]] bool can_gather(DType /*dtype*/) const noexcept final { return true; }
-  [[nodiscard]] std::string_view obstacle(DType dtype, JobKind kind) const noexcept final;
+  [[nodiscard]] std::string_view unsupported_reason(DType dtype, JobKind kind) const noexcept final;
 
-  Status project(const Matrix& x, const Matrix& weights, int groups, const Matrix& lines,
+  Status project(const Matrix& x, const Matrix& coefficients, int groups, const Matrix& lines,
                  Workspace& workspace) noexcept final;
   Status column_maxima(const Matrix& x, const Matrix& line, Workspace& workspace) noexcept final;
   Status apply(const Matrix& a, const Matrix& table, const Matrix& lines,

@@ -35,7 +35,7 @@ class RowResults {
 /// element is huge, as after a flipped exponent bit.
 inline bool read_projection(const RowResults& row, int groups, bool accepts_bound, double* sums,
                             double* norms) noexcept {
-  constexpr double kLargestWeight = 1.25;
+  constexpr double kLargestCoefficient = 1.25;
   const ProjectLines layout(groups);
   double size = 0;
   for (std::int64_t band = 0; band < layout.bands; ++band) size += row[layout.sizes + band];
@@ -52,7 +52,7 @@ inline bool read_projection(const RowResults& row, int groups, bool accepts_boun
   if (!is_finite(size)) return true;
   if (!accepts_bound || largest_squares < 1 || !is_finite(largest_sum)) return false;
   for (int g = 0; g < groups; ++g) {
-    if (!is_finite(norms[g])) norms[g] = kLargestWeight * size / kSizeScale;
+    if (!is_finite(norms[g])) norms[g] = kLargestCoefficient * size / kSizeScale;
   }
   return true;
 }

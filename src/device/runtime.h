@@ -66,7 +66,7 @@ enum DifferenceLine : int {
   kReferenceSize,
   kLargestError,
   kLargestOutside,
-  /// Counted with the tolerances narrowed, and widened, by Guards::kDoubt.
+  /// Counted with the tolerances narrowed, and widened, by ToleranceBand::kDoubt.
   kMaybeOutside,
   kSurelyOutside,
   kNonFinite,
@@ -95,7 +95,8 @@ class Runtime {
   /// Whether it takes negative strides and elements that are not aligned.
   [[nodiscard]] virtual bool takes_any_address() const noexcept = 0;
   /// Why it cannot do a kind of job on a dtype, as the object of "because of"; or empty.
-  [[nodiscard]] virtual std::string_view obstacle(DType dtype, JobKind kind) const noexcept = 0;
+  [[nodiscard]] virtual std::string_view unsupported_reason(DType dtype,
+                                                            JobKind kind) const noexcept = 0;
   [[nodiscard]] virtual bool can_gather(DType dtype) const noexcept = 0;
 
   virtual Result<Handle> allocate(std::size_t bytes) noexcept = 0;
@@ -108,9 +109,9 @@ class Runtime {
   virtual Status record(Handle& event) noexcept = 0;
   virtual Status wait(const Handle& event) noexcept = 0;
 
-  /// `weights` is one line of f32.
-  virtual Status project(const Matrix& x, const Matrix& weights, int groups, const Matrix& lines,
-                         Workspace& workspace) noexcept = 0;
+  /// `coefficients` is one line of f32.
+  virtual Status project(const Matrix& x, const Matrix& coefficients, int groups,
+                         const Matrix& lines, Workspace& workspace) noexcept = 0;
   /// Writes the largest value in each column of `x`, which is a Matrix::lines too.
   virtual Status column_maxima(const Matrix& x, const Matrix& line,
                                Workspace& workspace) noexcept = 0;

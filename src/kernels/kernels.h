@@ -64,7 +64,8 @@ KERNEL(project) {
   const i64 step = kThreads / tile.row_threads * tile.bands * kChunk;
   for (i64 column = (THREAD / tile.row_threads * tile.bands + tile.band) * kChunk;
        column < launch.columns; column += step) {
-    const Weights weights = *(GLOBAL const Weights*)element_at(y_base, launch.y, 0, column);
+    const Coefficients coefficients =
+        *(GLOBAL const Coefficients*)element_at(y_base, launch.y, 0, column);
     Chunk chunks[kThreadRows];
     UNROLL
     for (int r = 0; r < kThreadRows; ++r) {
@@ -75,7 +76,7 @@ KERNEL(project) {
     for (int r = 0; r < kThreadRows; ++r) {
       UNROLL
       for (int e = 0; e < kChunk; ++e) {
-        const real weighted = chunks[r].v[e] * weights.v[e];
+        const real weighted = chunks[r].v[e] * coefficients.v[e];
         values[r][e] += weighted;
         values[r][kChunk + e] += weighted * weighted;
         values[r][2 * kChunk] += fabs(chunks[r].v[e]) * SIZE_SCALE;

@@ -6,7 +6,8 @@
 enum {
   /// The threads of a work-group. Every OpenCL GPU has as many.
   kThreads = 64,
-  /// A thread of `project` and `apply` takes this many rows, and so loads each weight once for all.
+  /// A thread of `project` and `apply` takes this many rows, and so loads each coefficient once for
+  /// all.
   kThreadRows = 4,
   /// It takes this many adjacent elements of each: 16 bytes of a 16-bit type, and one per group.
   kChunk = 8,

@@ -9,7 +9,7 @@ typedef struct __attribute__((aligned(16))) {
 
 typedef struct __attribute__((aligned(16))) {
   float v[kChunk];
-} Weights;
+} Coefficients;
 
 INLINE u64 load_bits(GLOBAL const u8* address, int bytes) {
   if (((size_t)address & (bytes - 1)) == 0) {
@@ -92,7 +92,7 @@ INLINE Chunk load_chunk(GLOBAL const u8* first, Source x, i64 count) {
       for (int e = 0; e < kChunk; ++e) chunk.v[e] = float_from_half(pairs[e / 2] >> (e % 2 * 16));
     }
   } else if (is_vector && x.dtype == kCodeF32) {
-    const Weights loaded = *(GLOBAL const Weights*)first;
+    const Coefficients loaded = *(GLOBAL const Coefficients*)first;
     UNROLL
     for (int e = 0; e < kChunk; ++e) chunk.v[e] = loaded.v[e];
   } else {

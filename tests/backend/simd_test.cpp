@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "matcheck/backend/detail/select_backend.h"
-#include "matcheck/verify/detail/checksums.h"
+#include "matcheck/verify/detail/sum/checksums.h"
 #include "support/checks.h"
 
 namespace matcheck::test {
@@ -116,7 +116,7 @@ TEST_P(Target, DecodesEveryNarrowPattern) {
         Numbers fetched = numbers(count);
         Numbers sums = numbers(count);
         Numbers norms = numbers(count);
-        const std::array<float, detail::kWeightPadding> one = {1};
+        const std::array<float, detail::kCoefficientPadding> one = {1};
         Queue queue(*backend, {});
         queue.fetch(matrix_of(patterns), fetched.data());
         queue.project({matrix_of(patterns).transposed(), one.data(), 1, sums.data(), norms.data()});
@@ -135,7 +135,7 @@ TEST_P(Target, DecodesEveryNarrowPattern) {
 TEST_P(Target, Projects) {
   for_matrices([&](const Tensor& x) {
     const int groups = random.pick({1, 2, 8, 16, 64});
-    Tensor weights(DType::kF32, 1, detail::round_up(x.columns(), detail::kWeightPadding));
+    Tensor weights(DType::kF32, 1, detail::round_up(x.columns(), detail::kCoefficientPadding));
     weights.fill([&](Index, Index j) { return j < x.columns() ? random.normal() : 0; });
     expect_agreement(share_for(x.dtype()), [&](Queue& queue) {
       std::vector results(2, numbers(x.rows() * groups));

@@ -76,8 +76,8 @@ class GgmlMonitor {
     const ggml_tensor& weights = *node.src[0];
     for (const ggml_tensor* tensor : std::array<const ggml_tensor*, 4>{
              &weights, node.src[1], &node, is_routed ? node.src[2] : &node}) {
-      const std::string obstacle = detail::ggml_obstacle(*tensor);
-      if (!obstacle.empty()) return refuse(node, obstacle);
+      const std::string unsupported_reason = detail::ggml_obstacle(*tensor);
+      if (!unsupported_reason.empty()) return refuse(node, unsupported_reason);
     }
     return is_routed ? check_routed(node) : check_broadcast(node);
   }

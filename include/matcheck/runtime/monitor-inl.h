@@ -8,7 +8,7 @@
 #include "matcheck/runtime/detail/json.h"
 #include "matcheck/runtime/detail/monitor_state.h"
 #include "matcheck/runtime/monitor.h"
-#include "matcheck/verify/detail/call_rules.h"
+#include "matcheck/verify/detail/lower/call_rules.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 

@@ -4,10 +4,10 @@
 
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/call_rules.h"
 #include "matcheck/verify/detail/check_frame.h"
-#include "matcheck/verify/detail/diagnosis_text.h"
-#include "matcheck/verify/detail/preset_guess.h"
+#include "matcheck/verify/detail/diagnose/diagnosis_text.h"
+#include "matcheck/verify/detail/diagnose/preset_guess.h"
+#include "matcheck/verify/detail/lower/call_rules.h"
 #include "matcheck/verify/diagnosis.h"
 #include "matcheck/verify/verify.h"
 
@@ -32,17 +32,17 @@ inline Status examine(const Report& report, const Call& call, const Argument& ou
   Queue queue = open_queue(call, context, &output);
   queue.stream().tiles = tiles;
   Report unused;
-  Tally tally(unused, 1);
+  ReportBuilder builder(unused, 1);
   const ElementJudge judge(precision);
-  Confirmer confirmer(queue, judge, scratch, tally);
+  Confirmer confirmer(queue, judge, scratch, builder);
 
-  Survey survey(problem, judge, diagnosis);
-  if (!survey.run(confirmer) || diagnosis.wrong_elements == 0) return queue.status();
+  ErrorScan scan(problem, judge, diagnosis);
+  if (!scan.run(confirmer) || diagnosis.wrong_elements == 0) return queue.status();
   diagnosis.terms = problem.geometry.k;
   const bool has_mistake =
-      Mistakes(problem, precision, survey.wrong(), scratch, misfits, queue).find(diagnosis);
+      KnownBugMatcher(problem, precision, scan.wrong(), scratch, misfits, queue).find(diagnosis);
   if (!has_mistake && !precision.is_exact()) {
-    guess = PresetGuess(problem, precision, report.arithmetic, survey.any(), scratch, queue);
+    guess = PresetGuess(problem, precision, report.arithmetic, scan.any(), scratch, queue);
   }
   return queue.status();
 }

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/call_rules.h"
 #include "matcheck/verify/detail/check_frame.h"
+#include "matcheck/verify/detail/lower/call_rules.h"
 #include "matcheck/verify/detail/queued_check.h"
 #include "matcheck/verify/enqueue.h"
 
@@ -32,12 +32,12 @@ inline Status enqueue_check(const Operation& operation, const TensorView& tensor
   report.shape = tensor.shape;
   Queue queue = open_queue(call, context, &output);
   MATCHECK_TRY(queue.status());
-  MATCHECK_TRY(check_can_defer(call.name, find_obstacle(call, output, options, queue)));
+  MATCHECK_TRY(check_can_defer(call.name, find_unsupported_reason(call, output, options, queue)));
   const ProbeOptions probe = probe_for(call.weights(), options, tensor.device.kind);
   const Precision precision = start_report(product_facts(call, *problem), probe, options,
                                            tensor.device.kind, queue, environment, report);
   if (!has_elements_to_judge(precision, report)) {
-    return conclude_report(precision, 1, queue, report, [](Tally&) { return Status(); });
+    return conclude_report(precision, 1, queue, report, [](ReportBuilder&) { return Status(); });
   }
 
   QueuedSums sums(*problem, prepared_checksums(call.weights(), problem->geometry.k), probe);
@@ -67,11 +67,11 @@ inline Report collect_check(PendingState<Report>& state, bool can_recompute) noe
   Queue& queue = *state.queue;
   Report report = state.report;
   report.status = conclude_report(
-      check.precision, check.options.max_findings, queue, report, [&](Tally& tally) {
+      check.precision, check.options.max_findings, queue, report, [&](ReportBuilder& builder) {
         if (!queue.finish()) return queue.status();
         QueuedSums sums = check.sums;
-        QueuedCheck(sums, check.precision, own_units(queue.backend(), check.precision.product),
-                    tally)
+        QueuedCheck(sums, check.precision,
+                    checker_roundoff(queue.backend(), check.precision.product), builder)
             .run(can_recompute);
         return Status();
       });

@@ -7,10 +7,10 @@
 
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/call_rules.h"
-#include "matcheck/verify/detail/encoder.h"
-#include "matcheck/verify/detail/problem.h"
-#include "matcheck/verify/detail/residence.h"
+#include "matcheck/verify/detail/lower/call_rules.h"
+#include "matcheck/verify/detail/lower/problem.h"
+#include "matcheck/verify/detail/sum/device_checksums.h"
+#include "matcheck/verify/detail/sum/encoder.h"
 #include "matcheck/verify/prepared_weights.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {

@@ -9,8 +9,8 @@
 #include "matcheck/args/check_args.h"
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/call_rules.h"
-#include "matcheck/verify/detail/torch_npu_rule.h"
+#include "matcheck/verify/detail/compat/torch_npu_rule.h"
+#include "matcheck/verify/detail/lower/call_rules.h"
 #include "matcheck/verify/torch_npu.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -81,8 +81,9 @@ Status apply_torch_npu_rule(const Operation& operation, const TensorView& c, con
   problem.c = as_output(c, problem.geometry);
   Queue queue = open_queue(kTorchNpuCall, context, {&call.a, &call.b, &output});
   TorchNpuRule rule(
-      problem, queue.session() != nullptr &&
-                   find_obstacle(queue, JobKind::kProduct, {&call.a, &call.b, &output}).empty());
+      problem,
+      queue.session() != nullptr &&
+          find_unsupported_reason(queue, JobKind::kProduct, {&call.a, &call.b, &output}).empty());
   MATCHECK_TRY(divide_scratch(kTorchNpuCall, context, [&](Arena& arena) { rule.divide(arena); }));
   if (const DefaultFloatEnvironment environment;
       !rule.flag_rows(queue, without_last_axis(c.shape), report)) {

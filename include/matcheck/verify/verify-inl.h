@@ -5,9 +5,9 @@
 
 #include "matcheck/args/detail/output_rules.h"
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/call_rules.h"
 #include "matcheck/verify/detail/check_frame.h"
 #include "matcheck/verify/detail/expectation_check.h"
+#include "matcheck/verify/detail/lower/call_rules.h"
 #include "matcheck/verify/detail/product_check.h"
 #include "matcheck/verify/detail/queued_check.h"
 #include "matcheck/verify/verify.h"
@@ -15,15 +15,15 @@
 namespace matcheck::detail::inline MATCHECK_MODE {
 
 inline Status check_in_panels(std::string_view call, Plan& plan, const Precision& precision,
-                              Queue& queue, Context& context, Tally& tally) noexcept {
+                              Queue& queue, Context& context, ReportBuilder& builder) noexcept {
   MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) { plan.divide(arena); }));
   queue.stream().tiles = plan.tiles;
-  return ProductCheck(plan, precision, queue, tally).run() ? Status() : queue.status();
+  return ProductCheck(plan, precision, queue, builder).run() ? Status() : queue.status();
 }
 
 MATCHECK_RARE inline Status check_on_device(std::string_view call, Plan& plan,
                                             const Precision& precision, Queue& queue,
-                                            Context& context, Tally& tally) noexcept {
+                                            Context& context, ReportBuilder& builder) noexcept {
   QueuedSums sums(plan.problem, plan.prepared, plan.probe);
   bool* is_suspect = nullptr;
   MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
@@ -32,10 +32,10 @@ MATCHECK_RARE inline Status check_on_device(std::string_view call, Plan& plan,
     is_suspect = arena.take<bool>(plan.problem.geometry.m);
   }));
   sums.enqueue(plan.problem, queue);
-  Suspects suspects(plan, precision, queue, tally);
+  Suspects suspects(plan, precision, queue, builder);
   const bool has_finished =
       queue.finish() &&
-      QueuedCheck(sums, precision, own_units(queue.backend(), precision.product), tally)
+      QueuedCheck(sums, precision, checker_roundoff(queue.backend(), precision.product), builder)
           .run(plan.problem, suspects, is_suspect);
   return has_finished ? Status() : queue.status();
 }
@@ -58,12 +58,13 @@ MATCHECK_PASSING_PATH inline Status verify_operation(const Operation& operation,
   Queue queue = open_queue(call, context, &output);
   const Precision precision = start_report(product_facts(call, *problem), plan.probe, options,
                                            tensor.device.kind, queue, environment, report);
-  return conclude_report(precision, options.max_findings, queue, report, [&](Tally& tally) {
-    const bool is_queued =
-        queue.session() != nullptr && find_obstacle(call, output, options, queue).empty();
-    return is_queued ? check_on_device(call.name, plan, precision, queue, context, tally)
-                     : check_in_panels(call.name, plan, precision, queue, context, tally);
-  });
+  return conclude_report(
+      precision, options.max_findings, queue, report, [&](ReportBuilder& builder) {
+        const bool is_queued = queue.session() != nullptr &&
+                               find_unsupported_reason(call, output, options, queue).empty();
+        return is_queued ? check_on_device(call.name, plan, precision, queue, context, builder)
+                         : check_in_panels(call.name, plan, precision, queue, context, builder);
+      });
 }
 
 inline Status verify_expectation(const Expectation& expectation, const TensorView& tensor,
@@ -90,16 +91,17 @@ inline Status verify_expectation(const Expectation& expectation, const TensorVie
   Queue queue = open_queue(call, context, {&output});
   const Precision precision =
       start_report(product, state.probe, options, tensor.device.kind, queue, environment, report);
-  return conclude_report(precision, options.max_findings, queue, report, [&](Tally& tally) {
-    const std::int64_t panel_rows = std::min(state.geometry.m, OutputSums::kPanelRows);
-    OutputSums scratch;
-    MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
-      scratch = OutputSums(arena, panel_rows, state.probe.groups);
-    }));
-    return check_against_expectation(state, tensor, precision, scratch, queue, tally)
-               ? Status()
-               : queue.status();
-  });
+  return conclude_report(
+      precision, options.max_findings, queue, report, [&](ReportBuilder& builder) {
+        const std::int64_t panel_rows = std::min(state.geometry.m, OutputSums::kPanelRows);
+        OutputSums scratch;
+        MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
+          scratch = OutputSums(arena, panel_rows, state.probe.groups);
+        }));
+        return check_against_expectation(state, tensor, precision, scratch, queue, builder)
+                   ? Status()
+                   : queue.status();
+      });
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

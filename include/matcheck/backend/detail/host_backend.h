@@ -71,7 +71,7 @@ class HostBackend final : public Backend {
     reduce_rows(
         job.x, stream,
         [&](std::int64_t first, std::int64_t count, double scale) {
-          kernels_.project({job.x.take_rows(first, count), job.weights, job.groups,
+          kernels_.project({job.x.take_rows(first, count), job.coefficients, job.groups,
                             job.sums + first * groups, job.norms + first * groups},
                            scale);
         },
@@ -137,7 +137,7 @@ class HostBackend final : public Backend {
   }
 
   void add_to_total(const Matrix& x, Stream& stream) noexcept override {
-    for_each_piece(x, [&](const Matrix& piece) {
+    split_long_rows(x, [&](const Matrix& piece) {
       stream.total += run_absolute_sum(piece, kernels_.magnitudes, stream.parallel_for);
     });
   }

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <numeric>
 
-#include "matcheck/backend/detail/pieces.h"
+#include "matcheck/backend/detail/split_rows.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/strict_math.h"

@@ -22,25 +22,25 @@ enum class JobKind : std::uint8_t { kProduct, kDifference, kMagnitudes };
 /// Stands for a norm that a device could not find, where it may not download.
 inline constexpr double kUnmeasured = -1;
 
-/// Weights are followed by zeros up to a multiple of this, so kernels can load whole vectors.
-inline constexpr std::int64_t kWeightPadding = Matrix::kLinePadding;
-/// No weight is smaller, so a kernel can fold a scale factor into it without underflow.
-inline constexpr double kSmallestWeight = 0x1p-40;
+/// Coefficients are followed by zeros up to a multiple of this, so kernels can load whole vectors.
+inline constexpr std::int64_t kCoefficientPadding = Matrix::kLinePadding;
+/// No coefficient is smaller, so a kernel can fold a scale factor into it without underflow.
+inline constexpr double kSmallestCoefficient = 0x1p-40;
 
 /// For each row and each group g, over the columns j with j mod groups = g: the sum and the L2 norm
-/// of weights[j] * x[row, j].
+/// of coefficients[j] * x[row, j].
 ///
 /// Norms, here and below, neither overflow nor underflow unless their value lies outside a double.
 /// A norm is NaN if an element is NaN, and otherwise infinite if one is.
 struct ProjectJob {
   Matrix x;
-  const float* weights;
+  const float* coefficients;
   /// A power of two.
   int groups;
   double* sums;
   double* norms;
-  /// On a device, the weights if they are already there. Read only during the call.
-  const Matrix* resident_weights = nullptr;
+  /// On a device, the coefficients if they are already there. Read only during the call.
+  const Matrix* device_coefficients = nullptr;
 };
 
 /// The projection of B, laid out so that a kernel reads it as one stream.
@@ -101,7 +101,7 @@ struct ApplyJob {
   double* term_norms;
   double* row_norms;
   /// On a device, the table's lines if they are already there; `table.values` is then unused.
-  const Matrix* resident_table = nullptr;
+  const Matrix* device_table = nullptr;
 };
 
 /// Each element of a * b in double precision, with the sums of |terms| and of |partial sums|.

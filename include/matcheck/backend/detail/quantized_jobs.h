@@ -23,7 +23,7 @@ class QuantizedJobs {
     std::fill_n(job.norms, job.x.rows * job.groups, 0.0);
     for_each_tile(
         job.x, job.groups, [&](const Matrix& tile, std::int64_t row, std::int64_t column) {
-          backend_.project({tile, job.weights + column, job.groups, tiles_.sums, tiles_.norms},
+          backend_.project({tile, job.coefficients + column, job.groups, tiles_.sums, tiles_.norms},
                            stream_);
           for (std::int64_t slot = 0; slot < tile.rows * job.groups; ++slot) {
             job.sums[row * job.groups + slot] += tiles_.sums[slot];

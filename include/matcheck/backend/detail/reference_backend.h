@@ -41,7 +41,7 @@ inline void project(const ProjectJob& job, double scale) noexcept {
   std::fill_n(job.norms, job.x.rows * job.groups, 0.0);
   for_each_element(job.x, [&](std::int64_t row, std::int64_t column, double value) {
     const double weighted =
-        opaque(opaque(value * scale) * static_cast<double>(job.weights[column]));
+        opaque(opaque(value * scale) * static_cast<double>(job.coefficients[column]));
     const std::int64_t slot = row * job.groups + (column & (job.groups - 1));
     job.sums[slot] += weighted;
     job.norms[slot] += weighted * weighted;

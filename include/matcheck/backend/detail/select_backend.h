@@ -53,21 +53,22 @@ inline Queue open_queue(std::string_view call, const Context& context,
 }
 
 /// Why the device cannot read all of the tensors; empty if it can.
-inline std::string_view find_obstacle(const Queue& queue, JobKind kind,
-                                      std::initializer_list<const Argument*> tensors) noexcept {
+inline std::string_view find_unsupported_reason(
+    const Queue& queue, JobKind kind, std::initializer_list<const Argument*> tensors) noexcept {
   for (const Argument* argument : tensors) {
     if (argument == nullptr) continue;
-    const std::string_view obstacle = queue.session()->obstacle(argument->tensor, kind);
-    if (!obstacle.empty()) return obstacle;
+    const std::string_view unsupported_reason =
+        queue.session()->unsupported_reason(argument->tensor, kind);
+    if (!unsupported_reason.empty()) return unsupported_reason;
   }
   return {};
 }
 
-inline Status check_can_defer(std::string_view call, std::string_view obstacle) noexcept {
-  if (obstacle.empty()) return {};
+inline Status check_can_defer(std::string_view call, std::string_view unsupported_reason) noexcept {
+  if (unsupported_reason.empty()) return {};
   return failure(StatusCode::kUnsupported, call,
                  "this check cannot be queued, because of {}; expected the synchronous call",
-                 obstacle);
+                 unsupported_reason);
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -25,8 +25,8 @@ class Session : public Backend {
   /// Every tensor that a job reads must have been admitted.
   virtual void admit(std::string_view name, const TensorView& tensor, Stream& stream) noexcept = 0;
   /// Why jobs on an admitted tensor would download it; empty if they would not.
-  [[nodiscard]] virtual std::string_view obstacle(const TensorView& tensor,
-                                                  JobKind kind) noexcept = 0;
+  [[nodiscard]] virtual std::string_view unsupported_reason(const TensorView& tensor,
+                                                            JobKind kind) noexcept = 0;
   /// From here on nothing may wait or download, and `finish` may be called again and again.
   virtual void defer() noexcept = 0;
   /// Marks the end of the deferred jobs, which is as far as `finish` then waits.
@@ -34,12 +34,12 @@ class Session : public Backend {
   /// Keeps memory that queued jobs read until they have run.
   virtual void retain(std::shared_ptr<const void> memory) noexcept = 0;
 
-  /// Copies a probe's weights into the workspace.
-  [[nodiscard]] virtual Matrix upload_weights(const float* weights, std::int64_t columns,
-                                              Stream& stream) noexcept = 0;
+  /// Copies a probe's coefficients into the workspace.
+  [[nodiscard]] virtual Matrix upload_coefficients(const float* coefficients, std::int64_t columns,
+                                                   Stream& stream) noexcept = 0;
   /// Derives a resident table from `b`, unscaled, in the place of the one derived before.
   /// `squared_norm` receives the sum of its last line.
-  [[nodiscard]] virtual Matrix encode(const Matrix& b, const Matrix& weights, int groups,
+  [[nodiscard]] virtual Matrix encode(const Matrix& b, const Matrix& coefficients, int groups,
                                       double* squared_norm, Stream& stream) noexcept = 0;
   virtual void sample(const SampleJob& job, Stream& stream) noexcept = 0;
 

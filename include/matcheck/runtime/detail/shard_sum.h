@@ -12,7 +12,7 @@
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/random.h"
-#include "matcheck/verify/detail/expectation_state.h"
+#include "matcheck/verify/detail/sum/expectation_state.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -113,23 +113,23 @@ class ShardSum {
   /// Calls `add(value, scale)` for what adds as it is, and `join(norm, scale)` for norms over k.
   template <class Add, class Join>
   void visit(const Add& add, const Join& join) const noexcept {
-    const Forecast& forecast = state_.forecast;
+    const ExpectedSums& forecast = state_.forecast;
     const int groups = forecast.groups;
     const double beta = state_.product.has_bias ? state_.product.scalars.beta : 1;
     const std::int64_t rows_per_b = state_.products_per_b * state_.geometry.m;
     for (std::int64_t slot = 0; slot < products_ / state_.products_per_b; ++slot) {
-      Projector& projector = state_.projectors[slot];
-      join(projector.table_norm, 1);
+      Coefficients& coefficients = state_.projectors[slot];
+      join(coefficients.table_norm, 1);
       for (int g = 0; g < groups; ++g) {
-        add(projector.groups[g].offset_norm, 1);
-        add(projector.groups[g].largest_offset, 1);
+        add(coefficients.groups[g].offset_norm, 1);
+        add(coefficients.groups[g].largest_offset, 1);
       }
       for (std::int64_t row = slot * rows_per_b; row < (slot + 1) * rows_per_b; ++row) {
-        join(forecast.term_norms[row], projector.table_scale);
+        join(forecast.term_norms[row], coefficients.table_scale);
         join(forecast.row_norms[row], 1);
         if (forecast.row_offsets != nullptr) add(forecast.row_offsets[row], 1);
         for (std::int64_t index = row * groups; index < (row + 1) * groups; ++index) {
-          add(forecast.sums[index], projector.table_scale);
+          add(forecast.sums[index], coefficients.table_scale);
           add(forecast.bias_sums[index], beta);
           add(forecast.bias_norms[index], std::abs(beta));
         }

@@ -6,9 +6,9 @@
 #include "matcheck/backend/detail/select_backend.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/float_environment.h"
-#include "matcheck/verify/detail/checksums.h"
-#include "matcheck/verify/detail/precision.h"
-#include "matcheck/verify/detail/tally.h"
+#include "matcheck/verify/detail/bounds/precision.h"
+#include "matcheck/verify/detail/report/report_builder.h"
+#include "matcheck/verify/detail/sum/checksums.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -18,13 +18,14 @@ inline Queue open_queue(const Call& call, const Context& context, const Argument
 }
 
 /// Why a check on a device cannot be queued whole; empty if it can. The screen does not read
-/// prepared weights, so their layout is no obstacle.
-inline std::string_view find_obstacle(const Call& call, const Argument& output,
-                                      const VerifyOptions& options, const Queue& queue) noexcept {
+/// prepared weights, so their layout is no unsupported_reason.
+inline std::string_view find_unsupported_reason(const Call& call, const Argument& output,
+                                                const VerifyOptions& options,
+                                                const Queue& queue) noexcept {
   if (options.depth == Depth::kExhaustive) return "Depth::kExhaustive";
-  return find_obstacle(queue, JobKind::kProduct,
-                       {&call.a, call.weights().checksums ? nullptr : &call.b,
-                        call.reads_bias() ? &*call.bias : nullptr, &output});
+  return find_unsupported_reason(queue, JobKind::kProduct,
+                                 {&call.a, call.weights().checksums ? nullptr : &call.b,
+                                  call.reads_bias() ? &*call.bias : nullptr, &output});
 }
 
 /// Fills in how the check is run, and returns its precision.
@@ -46,20 +47,20 @@ inline bool has_elements_to_judge(const Precision& precision, const Report& repo
   return !is_empty(report.shape) && is_finite(scalars.alpha) && is_finite(scalars.beta);
 }
 
-/// Calls `judge(tally)`, which returns a Status, unless there is nothing to judge.
+/// Calls `judge(builder)`, which returns a Status, unless there is nothing to judge.
 template <class Judge>
 Status conclude_report(const Precision& precision, std::int64_t max_findings, const Queue& queue,
                        Report& report, const Judge& judge) noexcept {
   MATCHECK_TRY(queue.status());
-  Tally tally(report, max_findings);
+  ReportBuilder builder(report, max_findings);
   if (has_elements_to_judge(precision, report)) {
-    if (precision.is_too_coarse()) tally.add_doubt(Doubt::kCoarseAccumulator, 0);
-    MATCHECK_TRY(judge(tally));
+    if (precision.is_too_coarse()) builder.add_doubt(Doubt::kCoarseAccumulator, 0);
+    MATCHECK_TRY(judge(builder));
   } else if (!is_empty(report.shape)) {
-    tally.add_doubt(Doubt::kNonFiniteInput, 0);
+    builder.add_doubt(Doubt::kNonFiniteInput, 0);
   }
   report.transfers = queue.transfers();
-  tally.conclude();
+  builder.conclude();
   return {};
 }
 

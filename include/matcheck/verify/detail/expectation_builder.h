@@ -8,10 +8,10 @@
 #include "matcheck/args/detail/output_rules.h"
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/call_rules.h"
 #include "matcheck/verify/detail/check_frame.h"
-#include "matcheck/verify/detail/encoder.h"
-#include "matcheck/verify/detail/expectation_state.h"
+#include "matcheck/verify/detail/lower/call_rules.h"
+#include "matcheck/verify/detail/sum/encoder.h"
+#include "matcheck/verify/detail/sum/expectation_state.h"
 #include "matcheck/verify/options.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -30,13 +30,13 @@ class ExpectationBuilder {
   void divide_block(Arena& arena) noexcept {
     const std::int64_t count = products_ == 0 ? 0 : products_ / state_.products_per_b;
     home_ = arena.take<ExpectationState>(1);
-    state_.projectors = arena.take<Projector>(count);
+    state_.projectors = arena.take<Coefficients>(count);
     weights_ = arena.take<float>(count, padded_columns());
-    groups_ = arena.take<GroupWeights>(count, state_.probe.groups);
+    groups_ = arena.take<GroupCoefficients>(count, state_.probe.groups);
     // Another rank may have a bias.
     const bool has_bias = problem_.bias || state_.probe.probe == Probe::kSharded;
-    state_.forecast = Forecast(arena, products_ * problem_.geometry.m, state_.probe.groups,
-                               has_bias, has_offsets(problem_.a.first));
+    state_.forecast = ExpectedSums(arena, products_ * problem_.geometry.m, state_.probe.groups,
+                                   has_bias, has_offsets(problem_.a.first));
   }
 
   void divide_scratch(Arena& arena) noexcept {
@@ -60,9 +60,9 @@ class ExpectationBuilder {
             !Encoder(queue, encode_).encode_once(block, state_.product.scalars, own_checksums_)) {
           return false;
         }
-        keep(checksums.projector, batch / state_.products_per_b);
+        keep(checksums.coefficients, batch / state_.products_per_b);
       }
-      const Forecast rows = state_.forecast.from_row(batch * problem_.geometry.m);
+      const ExpectedSums rows = state_.forecast.from_row(batch * problem_.geometry.m);
       if (!make_forecast(queue, block, checksums, bias_row_, rows)) return false;
     }
     if (!problem_.bias && state_.forecast.bias_sums != nullptr) {
@@ -74,15 +74,15 @@ class ExpectationBuilder {
 
  private:
   [[nodiscard]] std::int64_t padded_columns() const noexcept {
-    return round_up(problem_.geometry.n, kWeightPadding);
+    return round_up(problem_.geometry.n, kCoefficientPadding);
   }
 
-  void keep(const Projector& projector, std::int64_t slot) noexcept {
-    Projector& copy = *new (state_.projectors + slot) Projector(projector);
+  void keep(const Coefficients& coefficients, std::int64_t slot) noexcept {
+    Coefficients& copy = *new (state_.projectors + slot) Coefficients(coefficients);
     copy.weights = weights_ + slot * padded_columns();
     copy.groups = groups_ + slot * state_.probe.groups;
-    std::copy_n(projector.weights, padded_columns(), copy.weights);
-    std::copy_n(projector.groups, state_.probe.groups, copy.groups);
+    std::copy_n(coefficients.weights, padded_columns(), copy.weights);
+    std::copy_n(coefficients.groups, state_.probe.groups, copy.groups);
   }
 
   const Problem& problem_;
@@ -91,7 +91,7 @@ class ExpectationBuilder {
   std::int64_t products_;
   ExpectationState* home_ = nullptr;
   float* weights_ = nullptr;
-  GroupWeights* groups_ = nullptr;
+  GroupCoefficients* groups_ = nullptr;
   double* bias_row_ = nullptr;
   TileScratch tiles_;
   Encoder::Scratch encode_;

@@ -7,9 +7,9 @@
 
 #include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/config.h"
-#include "matcheck/verify/detail/checksum_judge.h"
-#include "matcheck/verify/detail/expectation_state.h"
-#include "matcheck/verify/detail/screen.h"
+#include "matcheck/verify/detail/confirm/checksum_judge.h"
+#include "matcheck/verify/detail/screen/screen.h"
+#include "matcheck/verify/detail/sum/expectation_state.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -18,29 +18,29 @@ namespace matcheck::detail::inline MATCHECK_MODE {
                                                     const TensorView& output,
                                                     const Precision& precision,
                                                     const OutputSums& scratch, Queue& queue,
-                                                    Tally& tally) noexcept {
+                                                    ReportBuilder& builder) noexcept {
   const Geometry& geometry = state.geometry;
   const BatchedMatrix matrices = as_output(output, geometry);
-  const OwnUnits own = own_units(queue.backend(), precision.product);
+  const CheckerRoundoff own = checker_roundoff(queue.backend(), precision.product);
   const ChecksumJudge checksum_judge(precision, own);
 
   for (std::int64_t batch = 0; batch < element_count(geometry.batch); ++batch) {
-    const Projector& projector = state.projectors[batch / state.products_per_b];
-    Screen screen(precision, own, projector, /*can_recompute=*/false);
+    const Coefficients& coefficients = state.projectors[batch / state.products_per_b];
+    Screen screen(precision, own, coefficients, /*can_recompute=*/false);
     const Matrix c = matrices.at(batch, geometry.batch);
     for (std::int64_t first = 0; first < c.rows; first += OutputSums::kPanelRows) {
-      if (tally.is_done()) return true;
+      if (builder.is_done()) return true;
       const Matrix panel = c.take_rows(first, std::min(OutputSums::kPanelRows, c.rows - first));
-      scratch.project(queue, panel, projector);
+      scratch.project(queue, panel, coefficients);
       if (!queue.finish()) return false;
 
       const std::int64_t first_row = batch * geometry.m + first;
-      const Forecast forecast = state.forecast.from_row(first_row);
+      const ExpectedSums forecast = state.forecast.from_row(first_row);
       for (std::int64_t row = 0; row < panel.rows; ++row) {
-        const RowSums sums(projector, forecast, scratch, row, state.product.scalars);
-        if (screen.clears(sums, 1, tally)) continue;
-        ++tally.report().suspect_rows;
-        checksum_judge.judge(sums, (first_row + row) * geometry.n, tally);
+        const RowSums sums(coefficients, forecast, scratch, row, state.product.scalars);
+        if (screen.clears(sums, 1, builder)) continue;
+        ++builder.report().suspect_rows;
+        checksum_judge.judge(sums, (first_row + row) * geometry.n, builder);
       }
     }
   }

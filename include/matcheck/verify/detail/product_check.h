@@ -7,22 +7,23 @@
 
 #include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/config.h"
-#include "matcheck/verify/detail/forecast.h"
-#include "matcheck/verify/detail/plan.h"
-#include "matcheck/verify/detail/sampler.h"
-#include "matcheck/verify/detail/suspects.h"
+#include "matcheck/verify/detail/confirm/suspects.h"
+#include "matcheck/verify/detail/lower/plan.h"
+#include "matcheck/verify/detail/screen/sampler.h"
+#include "matcheck/verify/detail/sum/expected_sums.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
 /// Methods that return bool return false if the queue failed.
 class ProductCheck {
  public:
-  ProductCheck(Plan& plan, const Precision& precision, Queue& queue, Tally& tally) noexcept
+  ProductCheck(Plan& plan, const Precision& precision, Queue& queue,
+               ReportBuilder& builder) noexcept
       : plan_(plan),
         precision_(precision),
         queue_(queue),
-        tally_(tally),
-        suspects_(plan, precision, queue, tally) {}
+        builder_(builder),
+        suspects_(plan, precision, queue, builder) {}
 
   [[nodiscard]] bool run() noexcept {
     const Problem& problem = plan_.problem;
@@ -51,18 +52,18 @@ class ProductCheck {
   [[nodiscard]] bool is_done() const noexcept { return suspects_.is_done(); }
 
   [[nodiscard]] RowSums sums_of(std::int64_t row) const noexcept {
-    return {plan_.checksums().projector, plan_.forecast, plan_.output, row,
+    return {plan_.checksums().coefficients, plan_.forecast, plan_.output, row,
             precision_.product.scalars};
   }
 
   [[nodiscard]] bool check_panel(const Block& panel) noexcept {
     const Checksums& checksums = plan_.checksums();
-    plan_.output.project(queue_, panel.c, checksums.projector);
+    plan_.output.project(queue_, panel.c, checksums.coefficients);
     if (!make_forecast(queue_, panel, checksums, plan_.bias_row, plan_.forecast)) return false;
 
-    const OwnUnits own = own_units(queue_.backend(), precision_.product);
+    const CheckerRoundoff own = checker_roundoff(queue_.backend(), precision_.product);
     const bool can_recompute = suspects_.can_recompute();
-    Screen screen(precision_, own, checksums.projector, can_recompute);
+    Screen screen(precision_, own, checksums.coefficients, can_recompute);
     // Samples show what the output's own rounding hides from a checksum. Where that is no coarser
     // than the sum's, they are needed only to measure the noise of a row that does not clear.
     // Where they cover every column, they make the check exhaustive at no cost.
@@ -70,7 +71,7 @@ class ProductCheck {
                                checksums.sentinels.count == panel.c.columns;
     std::int64_t cleared = 0;
     if (!samples_first) {
-      while (cleared < panel.c.rows && screen.clears(sums_of(cleared), 1, tally_)) ++cleared;
+      while (cleared < panel.c.rows && screen.clears(sums_of(cleared), 1, builder_)) ++cleared;
       if (cleared == panel.c.rows) return true;
     }
     return check_with_samples(panel, cleared, !samples_first, screen, own);
@@ -79,7 +80,7 @@ class ProductCheck {
   /// Goes on from the first `cleared` rows, after which the screen `has_stopped` or never started.
   MATCHECK_RARE [[nodiscard]] bool check_with_samples(const Block& panel, std::int64_t cleared,
                                                       bool has_stopped, Screen& screen,
-                                                      OwnUnits own) noexcept {
+                                                      CheckerRoundoff own) noexcept {
     const Checksums& checksums = plan_.checksums();
     const bool can_recompute = suspects_.can_recompute();
     std::fill_n(plan_.is_suspect, panel.c.rows, false);
@@ -89,7 +90,7 @@ class ProductCheck {
       return suspects_.settle(panel.take_rows(first, rows), plan_.is_suspect + first,
                               [&](std::int64_t row) {
                                 judge_without_operands(precision_, own, sums_of(first + row),
-                                                       panel.position(first + row, 0), tally_);
+                                                       panel.position(first + row, 0), builder_);
                               });
     };
     // Without its one excess this row would have passed unsampled, at the narrow threshold that
@@ -100,14 +101,14 @@ class ProductCheck {
       if (!settle(cleared, 1)) return false;
       plan_.is_suspect[cleared] = false;
     }
-    const bool trusts_noise = can_recompute && tally_.report().finding_count == 0;
+    const bool trusts_noise = can_recompute && builder_.report().finding_count == 0;
     const double noise_gain = trusts_noise ? sampler.noise_gain() : 1;
     for (std::int64_t row = cleared; row < panel.c.rows; ++row) {
       if (plan_.is_suspect[row]) continue;
       const RowSums sums = sums_of(row);
-      if (screen.clears(sums, noise_gain, tally_) || (is_lone && row == cleared)) continue;
+      if (screen.clears(sums, noise_gain, builder_) || (is_lone && row == cleared)) continue;
       if (has_non_finite_a(precision_, sums)) {
-        tally_.add_doubt(Doubt::kNonFiniteInput, panel.position(row, 0));
+        builder_.add_doubt(Doubt::kNonFiniteInput, panel.position(row, 0));
       } else {
         plan_.is_suspect[row] = true;
       }
@@ -134,7 +135,7 @@ class ProductCheck {
   Plan& plan_;
   const Precision& precision_;
   Queue& queue_;
-  Tally& tally_;
+  ReportBuilder& builder_;
   Suspects suspects_;
 };
 

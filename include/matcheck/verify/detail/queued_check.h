@@ -6,19 +6,20 @@
 #include <cstdint>
 
 #include "matcheck/core/config.h"
+#include "matcheck/verify/detail/confirm/suspects.h"
 #include "matcheck/verify/detail/queued_sums.h"
-#include "matcheck/verify/detail/suspects.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
 /// Its methods need a queue that has finished.
 class QueuedCheck {
  public:
-  QueuedCheck(QueuedSums& sums, const Precision& precision, OwnUnits own, Tally& tally) noexcept
+  QueuedCheck(QueuedSums& sums, const Precision& precision, CheckerRoundoff own,
+              ReportBuilder& builder) noexcept
       : sums_(sums),
         precision_(precision),
         own_(own),
-        tally_(tally),
+        builder_(builder),
         bound_(precision),
         summation_noise_(without_storage(precision), {own.inputs, 0}, 1, /*allows_drift=*/false),
         drifting_noise_(without_storage(precision), {own.inputs, 0}, 1, /*allows_drift=*/true) {}
@@ -42,10 +43,10 @@ class QueuedCheck {
   /// Without the operands. With `can_recompute`, suspects are only counted, for the caller to
   /// confirm; otherwise they are judged by checksum.
   void run(bool can_recompute) noexcept {
-    for (std::int64_t batch = 0; batch < sums_.batches() && !tally_.is_done(); ++batch) {
+    for (std::int64_t batch = 0; batch < sums_.batches() && !builder_.is_done(); ++batch) {
       screen_batch(batch, can_recompute, [&](std::int64_t row, bool is_clear) {
         if (is_clear) return;
-        ++tally_.report().suspect_rows;
+        ++builder_.report().suspect_rows;
         if (!can_recompute) judge_by_checksum(row);
       });
     }
@@ -64,16 +65,16 @@ class QueuedCheck {
   template <class Visit>
   void screen_batch(std::int64_t batch, bool can_recompute, const Visit& visit) noexcept {
     sums_.open_batch(batch);
-    Screen screen(precision_, own_, sums_.projector(), can_recompute);
+    Screen screen(precision_, own_, sums_.coefficients(), can_recompute);
     const Geometry& geometry = sums_.geometry();
     for (std::int64_t row = batch * geometry.m; row < (batch + 1) * geometry.m; ++row) {
       const RowSums sums = sums_of(row);
       if (has_non_finite_a(precision_, sums)) {
-        tally_.add_doubt(Doubt::kNonFiniteInput, row * geometry.n);
+        builder_.add_doubt(Doubt::kNonFiniteInput, row * geometry.n);
         visit(row, true);
       } else {
         visit(row, sums_.is_measured(row) && are_samples_clear(row, can_recompute) &&
-                       screen.clears(sums, 1, tally_));
+                       screen.clears(sums, 1, builder_));
       }
     }
   }
@@ -119,34 +120,35 @@ class QueuedCheck {
                                is_within(2 * std::max(most, sample.dot.terms),
                                          std::min(p.largest_sum, p.largest_output));
       if (!sample.dot.is_measured || !is_ordinary) return;
-      const double lost = sums_of(row).a_norm() + sums_.projector().table_norm / kSmallestWeight;
+      const double lost =
+          sums_of(row).a_norm() + sums_.coefficients().table_norm / kSmallestCoefficient;
       const SumProfile profile = {.terms = sample.dot.terms + 2 * own,
                                   .lost = std::sqrt(p.depth()) * p.flushed_below * lost};
       const double allowed =
           bound_.allowance(profile, sizes, Bound::kWorstCase).total() + 2 * alpha * own;
       if (!is_finite(allowed) || is_within(sample.got - expected(sample), allowed)) return;
-      tally_.add_finding({FindingKind::kElement,
-                          tally_.index_of(row * sums_.geometry().n + sample.column), sample.got,
-                          expected(sample), allowed});
+      builder_.add_finding({FindingKind::kElement,
+                            builder_.index_of(row * sums_.geometry().n + sample.column), sample.got,
+                            expected(sample), allowed});
     });
   }
 
   void judge_by_checksum(std::int64_t row) const noexcept {
     const std::int64_t position = row * sums_.geometry().n;
-    if (!sums_.is_measured(row)) return tally_.add_doubt(Doubt::kUnconfirmedSuspect, position);
-    const std::int64_t findings = tally_.report().finding_count;
+    if (!sums_.is_measured(row)) return builder_.add_doubt(Doubt::kUnconfirmedSuspect, position);
+    const std::int64_t findings = builder_.report().finding_count;
     judge_samples(row);
-    if (tally_.report().finding_count > findings) return;
-    judge_without_operands(precision_, own_, sums_of(row), position, tally_);
-    if (tally_.report().finding_count == findings && !are_samples_clear(row, false)) {
-      tally_.add_doubt(Doubt::kUnconfirmedSuspect, position);
+    if (builder_.report().finding_count > findings) return;
+    judge_without_operands(precision_, own_, sums_of(row), position, builder_);
+    if (builder_.report().finding_count == findings && !are_samples_clear(row, false)) {
+      builder_.add_doubt(Doubt::kUnconfirmedSuspect, position);
     }
   }
 
   QueuedSums& sums_;
   const Precision& precision_;
-  OwnUnits own_;
-  Tally& tally_;
+  CheckerRoundoff own_;
+  ReportBuilder& builder_;
   ElementBound bound_;
   NoiseModel summation_noise_;
   NoiseModel drifting_noise_;

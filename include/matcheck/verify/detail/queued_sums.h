@@ -8,11 +8,11 @@
 
 #include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/config.h"
-#include "matcheck/verify/detail/forecast.h"
-#include "matcheck/verify/detail/probe.h"
-#include "matcheck/verify/detail/problem.h"
-#include "matcheck/verify/detail/row_sums.h"
-#include "matcheck/verify/detail/sampler.h"
+#include "matcheck/verify/detail/lower/problem.h"
+#include "matcheck/verify/detail/screen/sampler.h"
+#include "matcheck/verify/detail/sum/coefficients.h"
+#include "matcheck/verify/detail/sum/expected_sums.h"
+#include "matcheck/verify/detail/sum/row_sums.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -45,9 +45,9 @@ class QueuedSums {
 
   void divide(Arena& arena) noexcept {
     projector_ =
-        prepared_ != nullptr ? prepared_->projector : Projector(arena, geometry_.n, probe_);
+        prepared_ != nullptr ? prepared_->coefficients : Coefficients(arena, geometry_.n, probe_);
     squared_table_norms_ = arena.take<double>(batches_ / products_per_b_);
-    forecast_ = Forecast(arena, rows(), probe_.groups, has_bias_);
+    forecast_ = ExpectedSums(arena, rows(), probe_.groups, has_bias_);
     output_ = OutputSums(arena, rows(), probe_.groups);
     const std::int64_t samples = batches_ * sampled_rows_;
     dots_ = arena.take<DotProduct>(samples, sentinels_.count);
@@ -60,10 +60,11 @@ class QueuedSums {
     const int groups = probe_.groups;
     const ChecksumTable shape = {nullptr, narrowest_sum_dtype(problem.b.first.dtype), geometry_.k,
                                  groups};
-    Resident resident = prepared_ != nullptr ? prepared_->resident : Resident();
+    DeviceChecksums resident = prepared_ != nullptr ? prepared_->resident : DeviceChecksums();
     if (prepared_ == nullptr) {
       choose_weights(projector_, problem.b.first, {});
-      resident.weights = session.upload_weights(projector_.weights, geometry_.n, queue.stream());
+      resident.weights =
+          session.upload_coefficients(projector_.weights, geometry_.n, queue.stream());
     }
     for (std::int64_t batch = 0; batch < batches_ && queue.status().ok(); ++batch) {
       const Block block = problem.block(batch);
@@ -73,7 +74,7 @@ class QueuedSums {
                            squared_table_norms_ + batch / products_per_b_, queue.stream());
         resident.sentinels = sentinels_.take_columns(block.b);
       }
-      const Forecast rows = forecast_.from_row(batch * geometry_.m);
+      const ExpectedSums rows = forecast_.from_row(batch * geometry_.m);
       const std::int64_t first = batch * geometry_.m * groups;
       queue.apply({block.a, shape, rows.sums, rows.term_norms, rows.row_norms, &resident.table});
       queue.project({block.c, nullptr, groups, output_.sums + first, output_.norms + first,
@@ -92,13 +93,13 @@ class QueuedSums {
       projector_.table_norm = std::sqrt(squared_table_norms_[batch / products_per_b_]);
     }
     if (!has_bias_) return;
-    const Forecast rows = forecast_.from_row(batch * geometry_.m);
+    const ExpectedSums rows = forecast_.from_row(batch * geometry_.m);
     if (bias_rows_ == 1) rows.repeat_first_bias(geometry_.m);
     std::fill_n(rows.smallest_biases, geometry_.m, 0.0);
   }
 
   [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }
-  [[nodiscard]] const Projector& projector() const noexcept { return projector_; }
+  [[nodiscard]] const Coefficients& coefficients() const noexcept { return projector_; }
   [[nodiscard]] std::int64_t batches() const noexcept { return batches_; }
   [[nodiscard]] std::int64_t rows() const noexcept { return batches_ * geometry_.m; }
   [[nodiscard]] RowSums row_sums(std::int64_t row, Scalars scalars) const noexcept {
@@ -154,9 +155,9 @@ class QueuedSums {
   std::int64_t sampled_rows_;
   std::int64_t sample_step_;
 
-  Projector projector_;
+  Coefficients projector_;
   double* squared_table_norms_ = nullptr;
-  Forecast forecast_;
+  ExpectedSums forecast_;
   OutputSums output_;
   DotProduct* dots_ = nullptr;
   double* sampled_outputs_ = nullptr;

@@ -1,0 +1,179 @@
+#pragma once
+
+// Turns dtypes and a declared Arithmetic into the numbers that the bounds are made of.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "matcheck/args/operation.h"
+#include "matcheck/core/config.h"
+#include "matcheck/core/detail/float_format.h"
+#include "matcheck/core/detail/strict_math.h"
+#include "matcheck/verify/detail/bounds/quantized_facts.h"
+#include "matcheck/verify/options.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// The number of 16-bit parts that a reduced split-K sum is budgeted for. The budget is a worst
+/// case: the tests pass 64 parts added in sequence on every kind of data.
+inline constexpr double kSplitParts = 16;
+
+/// Higham's gamma: the largest relative error that `count` roundings of `unit` each can add up to.
+inline double gamma(double count, double unit) noexcept {
+  constexpr double kBeyondUse = 0x1p30;  // The formula breaks down; this passes anything finite.
+  const double total = count * unit;
+  return total < 1 ? std::min(total / (1 - total), kBeyondUse) : kBeyondUse;
+}
+
+/// The facts about a call that its precision depends on.
+struct ProductFacts {
+  DType input;
+  DType output;
+  std::int64_t k;
+  Scalars scalars;
+  bool has_bias;
+  QuantizedFacts quantized = {};
+  /// The ranks whose products were stored in the output's dtype and then added in it.
+  int shards = 1;
+};
+
+/// A "unit" is the largest relative error of one rounding. All are 0 for integers.
+struct Precision {
+  ProductFacts product;
+  Bound bound;
+
+  /// Of one term, from rounding both its factors.
+  double input_unit = 0;
+  double accumulator_unit = 0;
+  bool truncates = false;
+  double partial_unit = 0;
+  double output_unit = 0;
+  /// Of one rounding of a dequantised factor, and of all that one term may have.
+  double decoded_unit = 0;
+  double decoding_error = 0;
+  /// The same for what offsets contribute, beyond the accumulator's rounding and with it.
+  double offset_unit = 0;
+  double offset_error = 0;
+
+  /// A factor below this may be read as zero.
+  double flushed_below = 0;
+  /// The absolute error that underflow may add to an element.
+  double underflow = 0;
+  /// The absolute error of one underflow in the accumulator.
+  double accumulator_underflow = 0;
+
+  /// The largest sum that a kernel can hold before it stores the result, and that result.
+  double largest_sum = std::numeric_limits<std::int32_t>::max();
+  double largest_output = std::numeric_limits<std::int32_t>::max();
+
+  [[nodiscard]] bool is_exact() const noexcept { return is_integer(product.input); }
+  [[nodiscard]] double depth() const noexcept { return static_cast<double>(product.k); }
+  [[nodiscard]] bool scales_product() const noexcept { return product.scalars.alpha != 1; }
+  [[nodiscard]] bool scales_bias() const noexcept {
+    if (product.quantized.has_output) return false;
+    // Beside a quantised factor, a bias of any dtype may first be converted to the output's.
+    return product.has_bias && (product.scalars.beta != 1 || product.quantized.factors > 0);
+  }
+  /// A kernel may store the product, then scale it and store it, then add the bias.
+  [[nodiscard]] double product_roundings() const noexcept {
+    if (product.quantized.has_output) return 0;
+    return (product.has_bias ? 1 : 0) + (scales_product() ? 1 : 0) + product.quantized.scalings;
+  }
+
+  [[nodiscard]] bool has_coarse_output() const noexcept { return output_unit > accumulator_unit; }
+
+  /// On zero-mean data the running bound averages about 0.7 * K * unit of an element's scale (the
+  /// mean height of a random walk is 0.53, and the worst order adds a third), so here it passes
+  /// half.
+  [[nodiscard]] bool is_too_coarse() const noexcept { return depth() * accumulator_unit > 0.75; }
+};
+
+/// `caller_flushes`: the calling thread has flush-to-zero on.
+inline Precision resolve_precision(const ProductFacts& product, Arithmetic arithmetic, Bound bound,
+                                   bool caller_flushes) noexcept {
+  Precision precision = {.product = product, .bound = bound};
+  if (precision.is_exact()) return precision;
+
+  if (product.input == DType::kF64) {
+    arithmetic = {.truncates = arithmetic.truncates, .flush_to_zero = arithmetic.flush_to_zero};
+  }
+  // A processor's flush mode reaches the types with f32's exponent range or more. The bf16
+  // instructions of AMX and AVX-512 flush whatever the mode.
+  const bool hardware_flushes = caller_flushes || product.input == DType::kBF16;
+  const auto flushes = [&](const FloatFormat& format) {
+    return arithmetic.flush_to_zero || (hardware_flushes && format.exponent_bits >= 8);
+  };
+  const auto underflow_of = [&](const FloatFormat& format, double unit) {
+    if (flushes(format)) return format.min_normal();
+    return max_magnitude(opaque(format.min_normal()) * unit,
+                         std::numeric_limits<double>::denorm_min());
+  };
+
+  const FloatFormat input = format_of(product.input);
+  const bool rounds_inputs =
+      arithmetic.input_bits != 0 && arithmetic.input_bits <= input.fraction_bits;
+  // Truncation errs by a whole last place, in each of the two factors.
+  if (rounds_inputs) precision.input_unit = 2 * power_of_two(1 - arithmetic.input_bits);
+  if (rounds_inputs || flushes(input) || product.quantized.factors > 0) {
+    // fp8 factors may differ in type; e4m3fn has the larger subnormals.
+    precision.flushed_below =
+        format_of(is_fp8(product.input) ? DType::kF8E4M3FN : product.input).min_normal();
+  }
+
+  const FloatFormat accumulator = format_of(
+      arithmetic.accumulator.value_or(product.output == DType::kF64 ? DType::kF64 : DType::kF32));
+  const double declared_unit =
+      arithmetic.accumulator_bits == 0 ? 0 : power_of_two(-arithmetic.accumulator_bits);
+  precision.truncates = arithmetic.truncates;
+  precision.accumulator_unit =
+      std::max(accumulator.unit(), declared_unit) * (arithmetic.truncates ? 2 : 1);
+  precision.accumulator_underflow = underflow_of(accumulator, precision.accumulator_unit);
+  precision.largest_sum = accumulator.max_finite;
+  // Each term is a product and an addition.
+  double sum_underflow = 2 * precision.depth() * precision.accumulator_underflow;
+
+  if (arithmetic.reduced_partials && product.k > 0) {
+    const FloatFormat partial =
+        format_of(product.input == DType::kF16 ? DType::kF16 : DType::kBF16);
+    precision.partial_unit = partial.unit();
+    precision.largest_sum = std::min(precision.largest_sum, partial.max_finite);
+    sum_underflow += 2 * kSplitParts * underflow_of(partial, partial.unit());
+  }
+
+  if (const QuantizedFacts& quantized = product.quantized; quantized.factors > 0) {
+    // Our own decoding of a factor rounds up to three times in f32.
+    const double own_error = gamma(3 * quantized.factors, format_of(DType::kF32).unit());
+    precision.decoded_unit = input.unit();
+    precision.decoding_error = gamma(quantized.term_roundings, input.unit()) + own_error;
+    if (quantized.offset_roundings > 0) {
+      precision.offset_unit =
+          arithmetic.offset_bits == 0 ? 0 : power_of_two(-arithmetic.offset_bits);
+      precision.offset_error = gamma(quantized.offset_roundings, precision.accumulator_unit) +
+                               gamma(2, precision.offset_unit) + own_error;
+    }
+  }
+
+  const FloatFormat output = format_of(product.output);
+  // A requantised value is scaled by the kernel and decoded by us, with about eight roundings.
+  precision.output_unit = product.quantized.has_output
+                              ? product.quantized.code_unit + 8 * output.unit()
+                              : output.unit();
+  precision.largest_output = output.max_finite;
+  if (product.shards > 1) {
+    precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
+    sum_underflow += 2 * product.shards * underflow_of(output, output.unit());
+  }
+  // Underflow before a scaling is scaled with the rest: in the sum, in a stored product or bias.
+  const double output_underflow = underflow_of(output, output.unit());
+  const double alpha_gain = std::max(1.0, std::abs(product.scalars.alpha));
+  const double beta_gain = std::max(1.0, std::abs(product.scalars.beta));
+  precision.underflow =
+      output_underflow +
+      alpha_gain * opaque(sum_underflow + precision.product_roundings() * output_underflow) +
+      (product.has_bias ? beta_gain * (output_underflow + precision.accumulator_underflow) : 0);
+  return precision;
+}
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

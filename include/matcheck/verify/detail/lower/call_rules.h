@@ -1,0 +1,141 @@
+#pragma once
+
+// What verify, expect and prepare demand beyond check_args: valid options, and a product of a kind
+// and size that they can check.
+
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "matcheck/args/check_args.h"
+#include "matcheck/args/detail/input_rules.h"
+#include "matcheck/backend/detail/select_backend.h"
+#include "matcheck/core/config.h"
+#include "matcheck/verify/detail/bounds/precision.h"
+#include "matcheck/verify/detail/lower/problem.h"
+#include "matcheck/verify/report.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// The limit on k and n. Stride 0 makes any extent cheap to ask for, while checking it takes time
+/// and memory in proportion.
+inline constexpr std::int64_t kMaxExtent = std::int64_t{1} << 31;
+
+inline Status check_probe(std::string_view call, std::optional<int> choice, Probe probe) noexcept {
+  const int groups = choice.value_or(1);
+  if (groups < 1 || groups > kMaxGroups || !std::has_single_bit(static_cast<unsigned>(groups))) {
+    return invalid(call, "groups is {}; expected a power of two from 1 to {}", groups, kMaxGroups);
+  }
+  if (probe > Probe::kSharded) {
+    return invalid(call, "probe is {}; expected a Probe enumerator", static_cast<int>(probe));
+  }
+  return {};
+}
+
+inline Status check_arithmetic(std::string_view call, const Arithmetic& arithmetic) noexcept {
+  const auto check_bits = [call](std::string_view field, int bits) {
+    if (bits == 0 || (2 <= bits && bits <= 53)) return Status();
+    return invalid(call, "arithmetic.{} is {}; expected 0, or 2 to 53", field, bits);
+  };
+  MATCHECK_TRY(check_bits("input_bits", arithmetic.input_bits));
+  MATCHECK_TRY(check_bits("accumulator_bits", arithmetic.accumulator_bits));
+  MATCHECK_TRY(check_bits("offset_bits", arithmetic.offset_bits));
+  const DType accumulator = arithmetic.accumulator.value_or(DType::kF32);
+  if (accumulator == DType::kF32 || accumulator == DType::kF16 || accumulator == DType::kBF16) {
+    return {};
+  }
+  return invalid(call, "arithmetic.accumulator is {}; expected f32, f16 or bf16",
+                 name_of(accumulator));
+}
+
+inline Status check_options(std::string_view call, const VerifyOptions& options,
+                            bool has_operands) noexcept {
+  MATCHECK_TRY(check_probe(call, options.groups, options.probe));
+  if (options.arithmetic) MATCHECK_TRY(check_arithmetic(call, *options.arithmetic));
+  if (options.bound != Bound::kRunning && options.bound != Bound::kWorstCase) {
+    return invalid(call, "bound is {}; expected a Bound enumerator",
+                   static_cast<int>(options.bound));
+  }
+  if (options.depth != Depth::kScreen && options.depth != Depth::kExhaustive) {
+    return invalid(call, "depth is {}; expected a Depth enumerator",
+                   static_cast<int>(options.depth));
+  }
+  if (options.max_findings < 1) {
+    return invalid(call, "max_findings is {}; expected 1 or more", options.max_findings);
+  }
+  if (options.max_recomputed_elements < 0) {
+    return invalid(call, "max_recomputed_elements is {}; expected 0 or more",
+                   options.max_recomputed_elements);
+  }
+  if (options.depth == Depth::kExhaustive && !has_operands) {
+    return invalid(call, "depth is kExhaustive, but the operands are gone; expected kScreen");
+  }
+  return {};
+}
+
+/// `depth` and `width` are the k and n of the right-hand factor `b`.
+inline Status check_is_supported(std::string_view call, const Argument& b, std::int64_t depth,
+                                 std::int64_t width, const Context& context) noexcept {
+  if (!is_float(b.tensor.dtype) && !is_int8(b.tensor.dtype)) {
+    return failure(StatusCode::kUnsupported, call,
+                   "{} cannot be verified; expected f64, f32, f16, bf16, e4m3fn, e5m2, i8 or u8",
+                   b);
+  }
+  if (depth > kMaxExtent || width > kMaxExtent) {
+    return failure(StatusCode::kUnsupported, call, "{} is too large; expected k and n up to 2^31",
+                   b);
+  }
+  return check_has_backend(call, b, context);
+}
+
+inline Status check_output_is_supported(std::string_view call, const TensorView& output) noexcept {
+  if (!is_int8(output.dtype)) return {};
+  return failure(StatusCode::kUnsupported, call, "{} cannot be verified; expected i32",
+                 Argument{"output", output});
+}
+
+/// Checks a call whose operands are at hand, and lowers it. With `quantized`, `output` is its
+/// as_decoded().
+inline Result<Problem> lower_checked(const Operation& operation, const TensorView& output,
+                                     const VerifyOptions& options, const Context& context,
+                                     const QuantizedView* quantized = nullptr) noexcept {
+  const Call call(operation);
+  MATCHECK_TRY(quantized != nullptr ? check_args(operation, *quantized)
+                                    : check_args(operation, output));
+  MATCHECK_TRY(check_options(call.name, options, !call.weights().detached));
+  if (call.reads_bias() && quantized == nullptr && share_memory(call.bias->tensor, output)) {
+    return invalid(call.name,
+                   "{} is also the output, so the kernel has overwritten it; expected a copy, or a "
+                   "call to expect() before the kernel",
+                   *call.bias);
+  }
+  Problem problem = lower_inputs(call, output.shape);
+  MATCHECK_TRY(
+      check_is_supported(call.name, call.b, problem.geometry.k, problem.geometry.n, context));
+  MATCHECK_TRY(check_output_is_supported(call.name, output));
+  problem.c = as_output(output, problem.geometry);
+  if (quantized != nullptr) problem.c.first.bind(&quantized->detail_state());
+  return problem;
+}
+
+inline Status check_report_is_about(std::string_view call, const Report& report,
+                                    const Operation& operation, const TensorView& output) noexcept {
+  if (report.operation == operation.kind() && report.shape == output.shape) return {};
+  return invalid(call, "the check was of {} {}; expected its tensors, not those of {} {}",
+                 name_of(report.operation), ShapeText{report.shape}, name_of(operation.kind()),
+                 ShapeText{output.shape});
+}
+
+inline ProductFacts product_facts(const Call& call, const Problem& problem) noexcept {
+  const Matrix& c = problem.c.first;
+  const std::int64_t k = problem.geometry.k;
+  return {call.input_dtype(),
+          c.dtype,
+          k,
+          call.state.scalars,
+          call.reads_bias(),
+          quantized_facts(call, k, c.is_quantized() ? &c.quantized() : nullptr)};
+}
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

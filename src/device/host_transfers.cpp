@@ -1,0 +1,72 @@
+#include "device/host_transfers.h"
+
+#include <cstring>
+#include <utility>
+
+namespace matcheck::detail {
+
+void HostTransfers::open(const Allocator& allocator) noexcept {
+  allocator_ = allocator;
+  transfers_ = {};
+  is_deferred_ = is_submitted_ = false;
+}
+
+void HostTransfers::close() noexcept {
+  // A graph may have been launched since the last wait. If waiting fails, nothing more can be done.
+  if (is_busy_ || is_submitted_ || !retained_.empty()) {
+    if (!wait().ok()) static_cast<void>(runtime_.synchronize());
+  }
+  is_busy_ = false;
+  staging_.release_all();
+  tensors_.clear();
+  retained_.clear();
+}
+
+Status HostTransfers::submit() noexcept {
+  MATCHECK_TRY(runtime_.record(event_));
+  is_submitted_ = true;
+  return {};
+}
+
+void HostTransfers::retain(std::shared_ptr<const void> memory) {
+  if (memory) retained_.push_back(std::move(memory));
+}
+
+void HostTransfers::note_download(std::string_view reason) noexcept {
+  if (transfers_.download_reason.empty()) transfers_.download_reason = reason;
+}
+
+Result<Matrix> HostTransfers::receive(const Matrix& x) {
+  const auto bytes =
+      static_cast<std::size_t>((x.rows - 1) * x.row_stride_bytes + x.columns * size_bytes(x.dtype));
+  const Result<std::byte*> staged = staging_.take(bytes);
+  if (!staged) return staged.status();
+  // A graph that was captured but never launched then gives NaN, and not an older check's sums.
+  if (is_deferred_) std::memset(*staged, 0xff, bytes);
+  is_busy_ = true;
+  MATCHECK_TRY(runtime_.download(*staged, Address::of(x), bytes));
+  transfers_.bytes_to_host += static_cast<std::int64_t>(bytes);
+  Matrix received = x;
+  received.base = *staged;
+  received.offset_bytes = 0;
+  received.is_on_host = true;
+  return received;
+}
+
+Result<Matrix> HostTransfers::download(const Matrix& x, std::string_view reason) {
+  if (x.is_on_host || x.rows == 0 || x.columns == 0) return x;
+  if (is_deferred_) {
+    return failure(StatusCode::kUnsupported, "download",
+                   "it is needed because of {}; expected the synchronous call", reason);
+  }
+  note_download(reason);
+  return tensors_.on_host(x, allocator_, transfers_.bytes_to_host);
+}
+
+Status HostTransfers::wait() noexcept {
+  MATCHECK_TRY(is_submitted_ ? runtime_.wait(event_) : runtime_.synchronize());
+  is_busy_ = false;
+  return {};
+}
+
+}  // namespace matcheck::detail

@@ -1,0 +1,114 @@
+#include "device/readback.h"
+
+#include <algorithm>
+
+#include "device/results.h"
+
+namespace matcheck::detail {
+namespace {
+
+constexpr std::string_view kOutOfRange = "values whose squares leave the device's range";
+
+struct ReadbackDecoder {
+  Status operator()(const ProjectJob& job) const {
+    const bool may_download = job.device_coefficients == nullptr;
+    for (std::int64_t row = 0; row < job.x.rows; ++row) {
+      double* const sums = job.sums + row * job.groups;
+      double* const norms = job.norms + row * job.groups;
+      if (read_projection({lines, row}, job.groups, !may_download, sums, norms)) continue;
+      if (!may_download) {
+        std::fill_n(norms, job.groups, kUnmeasured);
+        continue;
+      }
+      const Result<Matrix> x = transfers.download(job.x.take_rows(row, 1), kOutOfRange);
+      if (!x) return x.status();
+      host.project({*x, job.coefficients, job.groups, sums, norms}, stream);
+    }
+    return {};
+  }
+
+  Status operator()(const ApplyJob& job) const {
+    for (std::int64_t row = 0; row < job.a.rows; ++row) {
+      double* const sums = job.sums + row * job.table.groups;
+      if (read_application({lines, row}, job.table.groups, sums, job.term_norms[row],
+                           job.row_norms[row])) {
+        continue;
+      }
+      job.row_norms[row] = kUnmeasured;
+      if (job.device_table != nullptr) continue;
+      const Result<Matrix> a = transfers.download(job.a.take_rows(row, 1), kOutOfRange);
+      if (!a) return a.status();
+      host.apply({*a, job.table, sums, job.term_norms + row, job.row_norms + row}, stream);
+    }
+    return {};
+  }
+
+  Status operator()(const SampleJob& job) const {
+    for (std::int64_t index = 0; index < lines.columns; ++index)
+      job.results[index] = read_dot({lines, index});
+    return {};
+  }
+
+  Status operator()(const RecomputeJob& job) const {
+    for (std::int64_t index = 0; index < lines.columns; ++index) {
+      const RowResults element(lines, index);
+      const std::int64_t slot = index / job.b.columns * job.result_stride + index % job.b.columns;
+      job.sums[slot] = element[kDotSum];
+      job.term_sums[slot] = element[kDotTerms];
+      job.partial_sums[slot] = element[kDotPartials];
+    }
+    return {};
+  }
+
+  Status operator()(const RowDifferenceJob& job) const {
+    constexpr std::string_view kReason = "values that the device's comparison cannot settle";
+    for (std::int64_t row = 0; row < job.output.rows; ++row) {
+      if (read_difference({lines, row}, job.result(row)) || transfers.is_deferred()) continue;
+      const Result<Matrix> output = transfers.download(job.output.take_rows(row, 1), kReason);
+      if (!output) return output.status();
+      const Result<Matrix> reference = transfers.download(job.reference.take_rows(row, 1), kReason);
+      if (!reference) return reference.status();
+      host.difference({*output, *reference, job.rules, job.output.columns, &job.result(row)},
+                      stream);
+    }
+    return {};
+  }
+
+  Status operator()(const MagnitudeJob& job) const {
+    for (std::int64_t row = 0; row < job.x.rows; ++row) {
+      job.sums[row] = RowResults(lines, row)[kMagnitudeSum];
+      job.maxima[row] = RowResults(lines, row)[kMagnitudeMax];
+      if (is_finite(job.sums[row]) || is_nan(job.sums[row]) || !is_finite(job.maxima[row]))
+        continue;
+      const Result<Matrix> x = transfers.download(job.x.take_rows(row, 1), "a sum that overflowed");
+      if (!x) return x.status();
+      host.magnitudes({*x, job.sums + row, job.maxima + row}, stream);
+    }
+    return {};
+  }
+
+  Status operator()(const NumberRequest& request) const {
+    *request.value = RowResults(lines, 0)[0];
+    return {};
+  }
+
+  Status operator()(const FetchRequest& request) const {
+    if (request.values != nullptr) host.fetch(lines, request.values, stream);
+    if (request.bytes != nullptr) host.fetch_bytes(lines, request.bytes, stream);
+    return {};
+  }
+
+  const Matrix& lines;
+  HostTransfers& transfers;
+  Backend& host;
+  Stream& stream;
+};
+
+}  // namespace
+
+Status decode_readback(const PendingReadback& readback, HostTransfers& transfers, Backend& host,
+                       Stream& stream) {
+  return std::visit(ReadbackDecoder{readback.received, transfers, host, stream}, readback.job);
+}
+
+}  // namespace matcheck::detail
