@@ -50,19 +50,13 @@ build_benchmark() {
   build build/release --target "$1"
 }
 
-# Builds a wheel from a git URL, as users do, and installs it. The URL is that of a snapshot, so that
-# uncommitted changes are tested too.
+# Builds a wheel from a git URL, as users do, and installs it.
 install_wheel() {
   need g++ git libfmt-dev libhwy-dev
   fetch_python
   local work=$PWD/build/wheel
-  local git=(git -C "$work/source" -c user.name=test -c user.email=test@example.invalid)
   rm -rf "$work"
-  mkdir -p "$work/source"
-  cp -r CMakeLists.txt LICENSE README.md pyproject.toml .gitignore cmake include src "$work/source"
-  "${git[@]}" init --quiet --initial-branch=main
-  "${git[@]}" add .
-  "${git[@]}" -c commit.gpgsign=false commit --quiet --message=snapshot
+  cmake/snapshot.sh "$work/source"
   CMAKE_BUILD_PARALLEL_LEVEL=$jobs "$python" -m pip wheel --quiet --no-deps --wheel-dir "$work" \
     "-Ccmake.define.MATCHECK_WARNINGS_AS_ERRORS=${MATCHECK_WARNINGS_AS_ERRORS:-OFF}" "git+file://$work/source"
   rm -rf "$work/source"

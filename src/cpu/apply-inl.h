@@ -38,6 +38,24 @@ HWY_INLINE void accumulate(V a, const TableLine& table_line, V* totals) {
   totals[kRowSquares] = hn::MulAdd(a, a, totals[kRowSquares]);
 }
 
+/// Stores the sum of each vector's lanes, and overwrites the vectors. Adding neighbouring lanes of
+/// two vectors at once takes a third of the steps that one vector at a time does.
+template <int kCount, std::int64_t kLanesEach, class T>
+HWY_INLINE void store_lane_sums(Vector<T>* vectors, T* sums) {
+  const Tag<T> d;
+  if constexpr (kLanesEach == 1) {
+    unrolled<kCount>([&](int v)
+                         MATCHECK_SIMD_LAMBDA { hn::Store(vectors[v], d, sums + v * kLanes<T>); });
+  } else {
+    unrolled<(kCount + 1) / 2>([&](int v) MATCHECK_SIMD_LAMBDA {
+      const auto low = vectors[2 * v];
+      const auto high = vectors[std::min(2 * v + 1, kCount - 1)];
+      vectors[v] = hn::Add(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low));
+    });
+    store_lane_sums<(kCount + 1) / 2, kLanesEach / 2>(vectors, sums);
+  }
+}
+
 /// `total(index)` is one of the row's finished totals.
 template <class Total>
 HWY_INLINE void store_totals(const ApplyJob& job, int band, std::int64_t row, const Total& total) {
@@ -109,9 +127,9 @@ void apply_by_row(const ApplyJob& job, double scale) {
       }
 
       for (int r = 0; r < rows; ++r) {
-        store_totals(job, band, tile + r, [&](int t) MATCHECK_SIMD_LAMBDA {
-          return sum_of_lanes<T>(tile_totals[r][t]);
-        });
+        alignas(64) T sums[round_up(kTotals, kLanes<T>)];
+        store_lane_sums<kTotals, kLanes<T>>(tile_totals[r], sums);
+        store_totals(job, band, tile + r, [&](int t) { return static_cast<double>(sums[t]); });
       }
     }
   }

@@ -44,90 +44,142 @@ HWY_INLINE void store_groups(D d, hn::Vec<D> values, int groups, double* results
   }
 }
 
-/// Vectors run along the rows. Lanes and groups are both powers of two, so a lane meets one group.
-template <DType kType, class T = SumOf<kType>>
-void project_by_row(const ProjectJob& job, double scale) {
+/// Adds a vector of x to the first kCount of its ColumnSums. `factor(r)` is the matching factor.
+template <int kCount, class V, class Factor>
+HWY_INLINE void add_to_columns(V x, const Factor& factor, V* totals) {
+  unrolled<kCount>([&](int line) MATCHECK_SIMD_LAMBDA {
+    totals[line] = hn::MulAdd(x, line == 0 ? x : factor(line - 1), totals[line]);
+  });
+}
+
+/// Vectors run along kRows rows. Lanes and groups are both powers of two, so a lane meets one
+/// group. kColumnLines is the number of ColumnSums.
+template <DType kType, int kRows, int kColumnLines, class T = SumOf<kType>>
+HWY_INLINE void project_rows(const ProjectJob& job, std::int64_t row, double scale) {
   const Tag<T> d;
   const Matrix& x = job.x;
+  const ColumnSums columns = job.columns;
   const auto factor = hn::Set(d, static_cast<T>(scale));
   const std::int64_t period = std::max<std::int64_t>(job.groups, kLanes<T>);
   const auto* const coefficients = reinterpret_cast<const std::byte*>(job.coefficients);
+  const std::byte* lines[kRows];
+  Vector<T> row_factors[kRows][ColumnSums::kFactorLines];
+  unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
+    lines[r] = x.at(row + r, 0);
+    unrolled<std::max(kColumnLines - 1, 0)>([&](int line) MATCHECK_SIMD_LAMBDA {
+      row_factors[r][line] =
+          hn::Set(d, static_cast<T>(columns.factors[line * columns.factor_stride + row + r]));
+    });
+  });
 
-  for (std::int64_t row = 0; row < x.rows; row += kProjectLines) {
-    const std::byte* lines[kProjectLines];
-    unrolled<kProjectLines>([&](int r)
-                                MATCHECK_SIMD_LAMBDA { lines[r] = row_or_last(x, row + r); });
-
-    for (std::int64_t phase = 0; phase < period; phase += kLanes<T>) {
-      Vector<T> sums[kProjectLines];
-      Vector<T> squares[kProjectLines];
-      unrolled<kProjectLines>([&](int r)
-                                  MATCHECK_SIMD_LAMBDA { sums[r] = squares[r] = hn::Zero(d); });
-      for_each_vector<kType, T>(
-          phase, x.columns, period, x.column_stride_bytes,
-          [&](std::int64_t column, const auto& load) MATCHECK_SIMD_LAMBDA {
-            if (row == 0) {
-              AdjacentLoader<DType::kF32, T>{column * size_bytes(DType::kF32)}.prefetch(
-                  coefficients, 4 * kRowPrefetchBytes);
-            }
-            const auto coefficient = hn::Mul(
-                load_adjacent<DType::kF32>(d, coefficients + column * size_bytes(DType::kF32)),
-                factor);
-            unrolled<kProjectLines>([&](int r) MATCHECK_SIMD_LAMBDA {
-              load.prefetch(lines[r], kRowPrefetchBytes);
-              const auto weighted = hn::Mul(load(lines[r]), coefficient);
-              sums[r] = hn::Add(sums[r], weighted);
-              squares[r] = hn::MulAdd(weighted, weighted, squares[r]);
-            });
+  for (std::int64_t phase = 0; phase < period; phase += kLanes<T>) {
+    Vector<T> sums[kRows];
+    Vector<T> squares[kRows];
+    unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA { sums[r] = squares[r] = hn::Zero(d); });
+    for_each_vector<kType, T>(
+        phase, x.columns, period, x.column_stride_bytes,
+        [&](std::int64_t column, const auto& load) MATCHECK_SIMD_LAMBDA {
+          const AdjacentLoader<DType::kF32, T> load_coefficients = {column *
+                                                                    size_bytes(DType::kF32)};
+          if (kRows == 1) load_coefficients.prefetch(coefficients, 4 * kRowPrefetchBytes);
+          const auto coefficient = hn::Mul(load_coefficients(coefficients), factor);
+          Vector<T> totals[ColumnSums::kLines];
+          unrolled<kColumnLines>([&](int line) MATCHECK_SIMD_LAMBDA {
+            totals[line] = hn::Load(d, columns.line<T>(line) + column);
           });
+          unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
+            load.prefetch(lines[r], kRowPrefetchBytes);
+            const auto value = load(lines[r]);
+            const auto weighted = hn::Mul(value, coefficient);
+            sums[r] = hn::Add(sums[r], weighted);
+            squares[r] = hn::MulAdd(weighted, weighted, squares[r]);
+            add_to_columns<kColumnLines>(
+                value, [&](int line) MATCHECK_SIMD_LAMBDA { return row_factors[r][line]; }, totals);
+          });
+          unrolled<kColumnLines>([&](int line) MATCHECK_SIMD_LAMBDA {
+            hn::Store(totals[line], d, columns.line<T>(line) + column);
+          });
+        });
 
-      unrolled<kProjectLines>([&](int r) MATCHECK_SIMD_LAMBDA {
-        if (row + r >= x.rows) return;
-        store_groups(d, sums[r], job.groups, job.sums + (row + r) * job.groups + phase);
-        store_groups(d, squares[r], job.groups, job.norms + (row + r) * job.groups + phase);
-      });
-    }
+    unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
+      store_groups(d, sums[r], job.groups, job.sums + (row + r) * job.groups + phase);
+      store_groups(d, squares[r], job.groups, job.norms + (row + r) * job.groups + phase);
+    });
   }
 }
 
-/// Vectors run down the columns, one group at a time, with the rows' sums in the L1 cache.
-template <DType kType, class T = SumOf<kType>>
-void project_by_column(const ProjectJob& job, double scale) {
+template <DType kType, int kColumnLines>
+void project_by_row(const ProjectJob& job, double scale) {
+  std::int64_t row = 0;
+  for (; row + kProjectLines <= job.x.rows; row += kProjectLines) {
+    project_rows<kType, kProjectLines, kColumnLines>(job, row, scale);
+  }
+  for (; row < job.x.rows; ++row) project_rows<kType, 1, kColumnLines>(job, row, scale);
+}
+
+/// Adds kCount columns of one group, from `first` on, to the rows' sums and squares.
+template <DType kType, int kCount, int kColumnLines, class T>
+HWY_INLINE void add_columns(const ProjectJob& job, std::int64_t first, T scale, T* sums,
+                            T* squares) {
   const Tag<T> d;
-  const Matrix columns = job.x.transposed();
+  const Matrix x = job.x;
+  const ColumnSums columns = job.columns;
+  const std::int64_t step = std::int64_t{kCount} * job.groups;
+  const std::byte* lines[kCount];
+  Vector<T> coefficients[kCount];
+  Vector<T> totals[kCount][ColumnSums::kLines];
+  unrolled<kCount>([&](int c) MATCHECK_SIMD_LAMBDA {
+    const std::int64_t column = first + std::int64_t{c} * job.groups;
+    lines[c] = x.at(0, column);
+    coefficients[c] = hn::Set(d, static_cast<T>(job.coefficients[column]) * scale);
+    unrolled<kColumnLines>([&](int line) MATCHECK_SIMD_LAMBDA { totals[c][line] = hn::Zero(d); });
+  });
+  for_each_vector<kType, T>(0, x.rows, kLanes<T>, x.row_stride_bytes,
+                            [&](std::int64_t row, const auto& load) MATCHECK_SIMD_LAMBDA {
+                              const auto factor = [&](int line) MATCHECK_SIMD_LAMBDA {
+                                return load_adjacent<DType::kF32>(
+                                    d, reinterpret_cast<const std::byte*>(
+                                           columns.factors + line * columns.factor_stride + row));
+                              };
+                              auto sum = hn::Load(d, sums + row);
+                              auto square = hn::Load(d, squares + row);
+                              unrolled<kCount>([&](int c) MATCHECK_SIMD_LAMBDA {
+                                load.prefetch(lines[c], x.column_stride_bytes, step);
+                                const auto value = load(lines[c]);
+                                const auto weighted = hn::Mul(value, coefficients[c]);
+                                sum = hn::Add(sum, weighted);
+                                square = hn::MulAdd(weighted, weighted, square);
+                                add_to_columns<kColumnLines>(value, factor, totals[c]);
+                              });
+                              hn::Store(sum, d, sums + row);
+                              hn::Store(square, d, squares + row);
+                            });
+  unrolled<kCount>([&](int c) MATCHECK_SIMD_LAMBDA {
+    unrolled<kColumnLines>([&](int line) MATCHECK_SIMD_LAMBDA {
+      columns.line<T>(line)[first + std::int64_t{c} * job.groups] +=
+          static_cast<T>(sum_of_lanes<T>(totals[c][line]));
+    });
+  });
+}
+
+/// Vectors run down the columns, one group at a time, with the rows' sums in the L1 cache.
+template <DType kType, int kColumnLines, class T = SumOf<kType>>
+void project_by_column(const ProjectJob& job, double scale) {
   const std::int64_t rows = job.x.rows;
   const std::int64_t step = std::int64_t{kProjectLines} * job.groups;
+  const auto factor = static_cast<T>(scale);
   alignas(64) T sums[kMaxKernelRows];
   alignas(64) T squares[kMaxKernelRows];
 
   for (int group = 0; group < job.groups; ++group) {
     std::fill_n(sums, round_up(rows, kLanes<T>), T{0});
     std::fill_n(squares, round_up(rows, kLanes<T>), T{0});
-    for (std::int64_t first = group; first < columns.rows; first += step) {
-      const std::byte* lines[kProjectLines];
-      Vector<T> coefficients[kProjectLines];
-      const std::int64_t count = ceil_div(std::min(step, columns.rows - first), job.groups);
-      unrolled<kProjectLines>([&](int c) MATCHECK_SIMD_LAMBDA {
-        const std::int64_t column = first + std::min<std::int64_t>(c, count - 1) * job.groups;
-        lines[c] = columns.at(column, 0);
-        coefficients[c] =
-            hn::Set(d, static_cast<T>(job.coefficients[column]) * static_cast<T>(scale));
-      });
-      for_each_vector<kType, T>(0, rows, kLanes<T>, columns.column_stride_bytes,
-                                [&](std::int64_t row, const auto& load) MATCHECK_SIMD_LAMBDA {
-                                  auto sum = hn::Load(d, sums + row);
-                                  auto square = hn::Load(d, squares + row);
-                                  unrolled<kProjectLines>([&](int c) MATCHECK_SIMD_LAMBDA {
-                                    if (c >= count)
-                                      return;  // A zero coefficient would turn Inf into NaN.
-                                    load.prefetch(lines[c], columns.row_stride_bytes, step);
-                                    const auto weighted = hn::Mul(load(lines[c]), coefficients[c]);
-                                    sum = hn::Add(sum, weighted);
-                                    square = hn::MulAdd(weighted, weighted, square);
-                                  });
-                                  hn::Store(sum, d, sums + row);
-                                  hn::Store(square, d, squares + row);
-                                });
+    std::int64_t first = group;
+    for (; first + step - job.groups < job.x.columns; first += step) {
+      add_columns<kType, kProjectLines, kColumnLines>(job, first, factor, sums, squares);
+    }
+    for (; first < job.x.columns; first += job.groups) {
+      add_columns<kType, 1, kColumnLines>(job, first, factor, sums, squares);
     }
     for (std::int64_t row = 0; row < rows; ++row) {
       job.sums[row * job.groups + group] = static_cast<double>(sums[row]);
@@ -136,10 +188,19 @@ void project_by_column(const ProjectJob& job, double scale) {
   }
 }
 
+template <DType kType, int kColumnLines>
+void project_as(const ProjectJob& job, double scale) {
+  return reads_by_column(job.x) ? project_by_column<kType, kColumnLines>(job, scale)
+                                : project_by_row<kType, kColumnLines>(job, scale);
+}
+
 inline void project(const ProjectJob& job, double scale) {
   with_dtype(job.x.dtype, [&](auto type) {
-    return reads_by_column(job.x) ? project_by_column<type()>(job, scale)
-                                  : project_by_row<type()>(job, scale);
+    if constexpr (is_float(type())) {
+      if (job.columns.factors != nullptr) return project_as<type(), ColumnSums::kLines>(job, scale);
+      if (job.columns.lines != nullptr) return project_as<type(), 1>(job, scale);
+    }
+    return project_as<type(), 0>(job, scale);
   });
 }
 

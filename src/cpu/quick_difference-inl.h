@@ -41,19 +41,19 @@ struct QuickSums {
         counts(hn::Zero(Counts())) {}
 
   template <Elements kElements = Elements::kPlain>
-  HWY_INLINE void add(Vector<T> output, Vector<T> reference, const ToleranceBand<T>& guards) {
+  HWY_INLINE void add(Vector<T> output, Vector<T> reference, const ToleranceBand<T>& band) {
     const Tag<T> d;
     auto error = hn::Sub(output, reference);
     auto is_inside = hn::Eq(output, reference);
     if constexpr (kElements == Elements::kGuarded) {
-      const auto is_masked = hn::Eq(reference, hn::Set(d, guards.reference_mask));
-      const auto masks_match = hn::And(is_masked, hn::Eq(output, hn::Set(d, guards.output_mask)));
+      const auto is_masked = hn::Eq(reference, hn::Set(d, band.reference_mask));
+      const auto masks_match = hn::And(is_masked, hn::Eq(output, hn::Set(d, band.output_mask)));
       error = hn::IfThenZeroElse(hn::Or(is_inside, masks_match), error);
       reference = hn::Abs(reference);
       const auto is_infinite = hn::Eq(reference, hn::Set(d, std::numeric_limits<T>::infinity()));
       reference = hn::IfThenZeroElse(hn::Or(is_masked, is_infinite), reference);
       is_inside = hn::Le(hn::Abs(error),
-                         hn::MulAdd(reference, hn::Set(d, guards.rtol), hn::Set(d, guards.atol)));
+                         hn::MulAdd(reference, hn::Set(d, band.rtol), hn::Set(d, band.atol)));
     }
     errors = hn::MulAdd(error, error, errors);
     references = hn::MulAdd(reference, reference, references);
@@ -78,12 +78,12 @@ struct QuickSums {
 /// Stores a row's result, or a NaN norm if the quick sums do not settle it.
 template <class T>
 HWY_INLINE void settle(double errors, double references, double largest, std::int64_t outside,
-                       const ToleranceBand<T>& guards, Difference& result) {
+                       const ToleranceBand<T>& band, Difference& result) {
   constexpr SquareRange kRange = SquareRange::of(DTypeOf<T>::value);
   const auto is_in_range = [&](double sum) { return kRange.lowest < sum && sum < kRange.highest; };
   const bool are_equal = outside == 0 && largest == 0;
   if (!is_in_range(references) || !(are_equal || is_in_range(errors)) ||
-      (guards.has_tolerance && outside > 0)) {
+      (band.has_tolerance && outside > 0)) {
     result.norm = std::numeric_limits<double>::quiet_NaN();
     return;
   }
@@ -113,7 +113,7 @@ template <DType kOutput, DType kReference, Elements kElements, class T = SumOf<k
 void quick_by_row(const RowDifferenceJob& job) {
   constexpr int kLines = 2;
   constexpr std::int64_t kAheadBytes = 1024;
-  const ToleranceBand<T> guards(job.rules);
+  const ToleranceBand<T> band(job.rules);
   const std::int64_t apart = ceil_div(job.output.rows, kLines);
   for (std::int64_t row = 0; row < apart; ++row) {
     const std::byte* outputs[kLines];
@@ -128,7 +128,7 @@ void quick_by_row(const RowDifferenceJob& job) {
       unrolled<kLines>([&](int r) MATCHECK_SIMD_LAMBDA {
         output.prefetch(outputs[r], kAheadBytes);
         reference.prefetch(references[r], kAheadBytes);
-        sums[r].template add<kElements>(output(outputs[r]), reference(references[r]), guards);
+        sums[r].template add<kElements>(output(outputs[r]), reference(references[r]), band);
       });
     };
     for_each_pair<kOutput, kReference, T>(job.output, job.reference, add);
@@ -139,7 +139,7 @@ void quick_by_row(const RowDifferenceJob& job) {
       const std::int64_t outside =
           hn::GetLane(hn::SumOfLanes(typename QuickSums<T>::Counts(), sums[r].counts));
       settle(sum_of_lanes<T>(sums[r].errors), sum_of_lanes<T>(sums[r].references),
-             kHasPairs ? std::sqrt(largest) : largest, kHasPairs ? outside / 2 : outside, guards,
+             kHasPairs ? std::sqrt(largest) : largest, kHasPairs ? outside / 2 : outside, band,
              job.result(row + r * apart));
     });
   }
@@ -149,7 +149,7 @@ void quick_by_row(const RowDifferenceJob& job) {
 template <DType kType, class T = SumOf<kType>>
 void quick_by_column(const RowDifferenceJob& job) {
   constexpr int kLines = 4;
-  const ToleranceBand<T> guards(job.rules);
+  const ToleranceBand<T> band(job.rules);
   const Matrix output = job.output.transposed();
   const Matrix reference = job.reference.transposed();
   QuickSums<T> sums[kMaxDifferenceRows / kLanes<T>];
@@ -162,25 +162,25 @@ void quick_by_column(const RowDifferenceJob& job) {
       outputs[c] = row_or_last(output, first + c);
       references[c] = row_or_last(reference, first + c);
     });
-    const auto add = [&](std::int64_t row, const auto& load_output,
-                         const auto& load_reference) MATCHECK_SIMD_LAMBDA {
-      QuickSums<T>& stored = sums[static_cast<std::size_t>(row) / kLanes<T>];
-      QuickSums<T> sum = stored;
-      unrolled<kLines>([&](int c) MATCHECK_SIMD_LAMBDA {
-        if (c >= lines) return;
-        load_output.prefetch(outputs[c], kRowPrefetchBytes);
-        load_reference.prefetch(references[c], kRowPrefetchBytes);
-        sum.add(load_output(outputs[c]), load_reference(references[c]), guards);
-      });
-      stored = sum;
-    };
+    const auto add = [&](std::int64_t row, const auto& load_output, const auto& load_reference)
+                         MATCHECK_SIMD_LAMBDA {
+                           QuickSums<T>& stored = sums[static_cast<std::size_t>(row) / kLanes<T>];
+                           QuickSums<T> sum = stored;
+                           unrolled<kLines>([&](int c) MATCHECK_SIMD_LAMBDA {
+                             if (c >= lines) return;
+                             load_output.prefetch(outputs[c], kRowPrefetchBytes);
+                             load_reference.prefetch(references[c], kRowPrefetchBytes);
+                             sum.add(load_output(outputs[c]), load_reference(references[c]), band);
+                           });
+                           stored = sum;
+                         };
     for_each_pair<kType, kType, T>(output, reference, add);
   }
   for (std::int64_t row = 0; row < output.columns; ++row) {
     const QuickSums<T>& sum = sums[row / kLanes<T>];
     const auto lane = static_cast<std::size_t>(row % kLanes<T>);
     settle(hn::ExtractLane(sum.errors, lane), hn::ExtractLane(sum.references, lane),
-           hn::ExtractLane(sum.largest, lane), hn::ExtractLane(sum.counts, lane), guards,
+           hn::ExtractLane(sum.largest, lane), hn::ExtractLane(sum.counts, lane), band,
            job.result(row));
   }
 }

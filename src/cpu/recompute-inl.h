@@ -19,22 +19,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace matcheck::detail::HWY_NAMESPACE {
 
-/// Three vectors of partial sums hide the add latency, and make terms of period 3 show in them.
+/// Three vectors of partial sums hide the add latency.
 inline constexpr int kSumVectors = 3;
-
-/// One partial sum per element where vectors can run along a row of B, else many.
-inline int recompute_lanes(const Matrix& b) {
-  constexpr std::int64_t kFewColumns = 16;
-  const bool along_rows = b.has_contiguous_rows() && b.columns > kFewColumns;
-  return along_rows ? 1 : kSumVectors * static_cast<int>(kLanes<double>);
-}
 
 struct RunningSums {
   // GCC builds an implicit constructor for the wrong target on Arm.
   HWY_INLINE RunningSums() : sum(hn::Zero(Tag<double>())), terms(sum), partials(sum) {}
-  HWY_INLINE RunningSums(Vector<double> start, Vector<double> start_terms,
-                         Vector<double> start_partials)
-      : sum(start), terms(start_terms), partials(start_partials) {}
 
   HWY_INLINE void add(Vector<double> a, Vector<double> b) {
     const auto term = hn::Mul(a, b);
@@ -110,53 +100,126 @@ void recompute_by_column(const RecomputeJob& job) {
   }
 }
 
-/// Adds `kDepth` rows of B, from `first` on, to the running sums that the job's results hold.
-template <DType kType, int kDepth>
-void add_rows_of_b(const RecomputeJob& job, std::int64_t first) {
+/// Some rows and columns of B as doubles, with the rows padded by zeros to whole vectors.
+struct PackedBlock {
+  /// 24 KiB, which stays in the L1 cache beside four rows of A.
+  static constexpr std::int64_t kValues = 3072;
+  static constexpr std::int64_t kMaxColumns = 96;
+
+  template <DType kType>
+  void pack(const Matrix& b) {
+    const Tag<double> d;
+    depth = b.rows;
+    columns = b.columns;
+    stride = round_up(columns, kLanes<double>);
+    const bool by_column = reads_by_column(b);
+    if (by_column && stride != columns) std::fill_n(values, depth * stride, 0.0);
+    const Matrix lines = by_column ? b.transposed() : b;
+    for (std::int64_t line = 0; line < lines.rows; ++line) {
+      const std::byte* const start = lines.at(line, 0);
+      for_each_vector<kType, double>(
+          0, lines.columns, kLanes<double>, lines.column_stride_bytes,
+          [&](std::int64_t along, const auto& load) MATCHECK_SIMD_LAMBDA {
+            load.prefetch(start, b.row_stride_bytes, depth);
+            if (!by_column) return hn::Store(load(start), d, values + line * stride + along);
+            alignas(64) double lanes[kLanes<double>];
+            hn::Store(load(start), d, lanes);
+            unrolled<kLanes<double>>([&](int lane) MATCHECK_SIMD_LAMBDA {
+              if (along + lane < depth) values[(along + lane) * stride + line] = lanes[lane];
+            });
+          });
+    }
+  }
+
+  alignas(64) double values[kValues];
+  std::int64_t depth;
+  std::int64_t columns;
+  std::int64_t stride;
+};
+
+/// Adds a block's terms, or their absolute values, to kRows x kVectors vectors of the results. The
+/// job starts at the block's first term and at the tile's row.
+template <int kRows, int kVectors, bool kIsAbsolute>
+HWY_INLINE void add_tile(const RecomputeJob& job, const PackedBlock& block, std::int64_t column) {
   const Tag<double> d;
-  const Matrix b = job.b;
-  for_each_vector<kType, double>(0, b.columns, kLanes<double>, b.column_stride_bytes,
-                                 [&](std::int64_t column, const auto& load) MATCHECK_SIMD_LAMBDA {
-                                   Vector<double> values[kDepth];
-                                   unrolled<kDepth>([&](int k) MATCHECK_SIMD_LAMBDA {
-                                     load.prefetch(b.at(first + k, 0), b.row_stride_bytes, kDepth);
-                                     values[k] = load(b.at(first + k, 0));
-                                   });
-                                   const std::int64_t left = b.columns - column;
-                                   for (std::int64_t row = 0; row < job.a_rows; ++row) {
-                                     const std::int64_t slot = row * job.result_stride + column;
-                                     const double* const a = job.a + row * b.rows + first;
-                                     RunningSums sums = {load_first(job.sums + slot, left),
-                                                         load_first(job.term_sums + slot, left),
-                                                         load_first(job.partial_sums + slot, left)};
-                                     unrolled<kDepth>([&](int k) MATCHECK_SIMD_LAMBDA {
-                                       sums.add(hn::Set(d, a[k]), values[k]);
-                                     });
-                                     store_first(sums.sum, job.sums + slot, left);
-                                     store_first(sums.terms, job.term_sums + slot, left);
-                                     store_first(sums.partials, job.partial_sums + slot, left);
-                                   }
-                                 });
+  const auto value = [](Vector<double> x)
+                         MATCHECK_SIMD_LAMBDA { return kIsAbsolute ? hn::Abs(x) : x; };
+  Vector<double> sums[kRows * kVectors];
+  unrolled<kRows * kVectors>([&](int s) MATCHECK_SIMD_LAMBDA { sums[s] = hn::Zero(d); });
+  for (std::int64_t k = 0; k < block.depth; ++k) {
+    Vector<double> b[kVectors];
+    unrolled<kVectors>([&](int v) MATCHECK_SIMD_LAMBDA {
+      b[v] = value(hn::Load(d, block.values + k * block.stride + column + v * kLanes<double>));
+    });
+    unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
+      const auto a = value(hn::Set(d, job.a[r * job.b.rows + k]));
+      unrolled<kVectors>([&](int v) MATCHECK_SIMD_LAMBDA {
+        sums[r * kVectors + v] = hn::MulAdd(a, b[v], sums[r * kVectors + v]);
+      });
+    });
+  }
+  // The sum at a block's end stands for half of the block's partial sums.
+  const auto steps = hn::Set(d, static_cast<double>(block.depth) / 2);
+  unrolled<kRows * kVectors>([&](int s) MATCHECK_SIMD_LAMBDA {
+    const std::int64_t first = column + s % kVectors * kLanes<double>;
+    const std::int64_t slot = s / kVectors * job.result_stride + first;
+    const std::int64_t left = kVectors > 1 ? kLanes<double> : block.columns - first;
+    double* const totals = (kIsAbsolute ? job.term_sums : job.sums) + slot;
+    const auto total = hn::Add(load_first(totals, left), sums[s]);
+    store_first(total, totals, left);
+    if (kIsAbsolute) return;
+    double* const partials = job.partial_sums + slot;
+    store_first(hn::MulAdd(hn::Abs(total), steps, load_first(partials, left)), partials, left);
+  });
 }
 
-/// Vectors run along the rows of B, so each element is summed in plain forward order.
-template <DType kType>
-void recompute_by_row(const RecomputeJob& job) {
-  constexpr int kDepth = 8;
+template <int kRows>
+HWY_NOINLINE void add_block(const RecomputeJob job, const PackedBlock& block) {
+  constexpr int kVectors = 3;  // With four rows, the most that 16 registers hold.
+  std::int64_t column = 0;
+  for (; column + kVectors * kLanes<double> <= block.columns; column += kVectors * kLanes<double>) {
+    add_tile<kRows, kVectors, false>(job, block, column);
+    add_tile<kRows, kVectors, true>(job, block, column);
+  }
+  for (; column < block.columns; column += kLanes<double>) {
+    add_tile<kRows, 1, false>(job, block, column);
+    add_tile<kRows, 1, true>(job, block, column);
+  }
+}
+
+/// Vectors run along the rows of B, a packed block at a time.
+inline void recompute_in_blocks(const RecomputeJob& job) {
+  constexpr int kRows = 4;
   for (std::int64_t row = 0; row < job.a_rows; ++row) {
     for (double* const results : {job.sums, job.term_sums, job.partial_sums}) {
       std::fill_n(results + row * job.result_stride, job.b.columns, 0.0);
     }
   }
-  std::int64_t k = 0;
-  for (; k + kDepth <= job.b.rows; k += kDepth) add_rows_of_b<kType, kDepth>(job, k);
-  for (; k < job.b.rows; ++k) add_rows_of_b<kType, 1>(job, k);
+  const std::int64_t width =
+      std::clamp(round_up(job.b.columns, kLanes<double>), kLanes<double>, PackedBlock::kMaxColumns);
+  const std::int64_t depth = PackedBlock::kValues / width;
+  PackedBlock block;
+  for (std::int64_t k = 0; k < job.b.rows; k += depth) {
+    const Matrix rows = job.b.take_rows(k, std::min(depth, job.b.rows - k));
+    for (std::int64_t column = 0; column < rows.columns; column += width) {
+      const Matrix part = rows.take_columns(column, std::min(width, rows.columns - column));
+      with_dtype(part.dtype, [&](auto type) { block.pack<type()>(part); });
+      for (std::int64_t row = 0, count = 0; row < job.a_rows; row += count) {
+        RecomputeJob tile = job.with_columns(job.b, row * job.result_stride + column);
+        tile.a += row * job.b.rows + k;
+        count = job.a_rows - row >= kRows ? kRows : 1;
+        (count == 1 ? add_block<1> : add_block<kRows>)(tile, block);
+      }
+    }
+  }
 }
 
-inline void recompute(const RecomputeJob& job, int lanes) {
-  with_dtype(job.b.dtype, [&](auto type) {
-    return lanes == 1 ? recompute_by_row<type()>(job) : recompute_by_column<type()>(job);
-  });
+inline void recompute(const RecomputeJob& job) {
+  // Packing pays once a few rows share it, and if the columns fill a vector.
+  if (!job.b.has_contiguous_columns() || (job.a_rows >= 4 && job.b.columns >= kLanes<double>)) {
+    return recompute_in_blocks(job);
+  }
+  with_dtype(job.b.dtype, [&](auto type) { recompute_by_column<type()>(job); });
 }
 
 template <DType kType>

@@ -25,8 +25,10 @@ Backend* target_backend() { return &reference_backend; }
 #else
 
 #include "cpu/apply-inl.h"
+#include "cpu/dequantize-inl.h"
 #include "cpu/difference-inl.h"
 #include "cpu/magnitudes-inl.h"
+#include "cpu/mask-inl.h"
 #include "cpu/project-inl.h"
 #include "cpu/recompute-inl.h"
 
@@ -43,15 +45,17 @@ namespace one_row = HWY_NAMESPACE;
 constinit HostBackend backend({
     .name = [] { return std::string_view(hwy::TargetName(HWY_TARGET)); },
     .sum_dtype = narrowest_sum_dtype,
-    .recompute_lanes = recompute_lanes,
     .project = [](const ProjectJob& job,
-                  double scale) { (job.x.rows == 1 ? one_row::project : project)(job, scale); },
+                  double factor) { (job.x.rows == 1 ? one_row::project : project)(job, factor); },
     .apply = [](const ApplyJob& job,
-                double scale) { (job.a.rows == 1 ? one_row::apply : apply)(job, scale); },
+                double factor) { (job.a.rows == 1 ? one_row::apply : apply)(job, factor); },
     .recompute = recompute,
     .difference = difference,
     .magnitudes = magnitudes,
     .fetch = fetch,
+    .unpack = unpack,
+    .scale = apply_scales,
+    .split_mask = split_mask,
 });
 
 Backend* target_backend() { return &backend; }

@@ -109,16 +109,6 @@ std::string_view DeviceSession::unsupported_reason(const Matrix& x, JobKind kind
   return reason.empty() ? unsupported_address_reason(x) : reason;
 }
 
-std::string_view DeviceSession::unsupported_recompute_reason(const Matrix& b) const noexcept {
-  const std::string_view reason = unsupported_reason(b, JobKind::kProduct);
-  return reason.empty() && !runtime_.has_f64() ? "recomputing, for which the device lacks f64"
-                                               : reason;
-}
-
-int DeviceSession::recompute_lanes(const Matrix& b) const noexcept {
-  return unsupported_recompute_reason(b).empty() ? kDotLanes : host_.recompute_lanes(b);
-}
-
 Result<Matrix> DeviceSession::send_coefficients(const float* coefficients, std::int64_t columns) {
   Result<Matrix> line = workspace_.take_lines(DType::kF32, 1, columns);
   if (!line) return line;
@@ -135,31 +125,32 @@ Matrix DeviceSession::upload_coefficients(const float* coefficients, std::int64_
   return *line;
 }
 
+Status DeviceSession::project_one(const ProjectJob& job, Stream& stream) {
+  if (const std::string_view reason = unsupported_reason(job.x, JobKind::kProduct);
+      !reason.empty() && job.device_coefficients == nullptr) {
+    return on_host(job.x, reason, [&](const Matrix& x) {
+      host_.project({x, job.coefficients, job.groups, job.sums, job.norms}, stream);
+    });
+  }
+  const Result<Matrix> coefficients = job.device_coefficients != nullptr
+                                          ? *job.device_coefficients
+                                          : send_coefficients(job.coefficients, job.x.columns);
+  if (!coefficients) return coefficients.status();
+  const std::int64_t count = ProjectLines(job.groups).count;
+  for (std::int64_t first = 0; first < job.x.rows; first += rows_at_once(count)) {
+    const ProjectJob part = job.take_rows(first, std::min(rows_at_once(count), job.x.rows - first));
+    MATCHECK_TRY(
+        compute_lines(part, sum_dtype(job.x.dtype), count, part.x.rows, [&](const Matrix& lines) {
+          return runtime_.project(part.x, *coefficients, job.groups, lines, workspace_);
+        }));
+  }
+  return {};
+}
+
 void DeviceSession::project(const ProjectJob& job, Stream& stream) noexcept {
-  run(stream, [&]() -> Status {
-    if (const std::string_view reason = unsupported_reason(job.x, JobKind::kProduct);
-        !reason.empty() && job.device_coefficients == nullptr) {
-      return on_host(job.x, reason, [&](const Matrix& x) {
-        host_.project({x, job.coefficients, job.groups, job.sums, job.norms}, stream);
-      });
-    }
-    const Result<Matrix> coefficients = job.device_coefficients != nullptr
-                                            ? *job.device_coefficients
-                                            : send_coefficients(job.coefficients, job.x.columns);
-    if (!coefficients) return coefficients.status();
-    const std::int64_t count = ProjectLines(job.groups).count;
-    for (std::int64_t first = 0; first < job.x.rows; first += rows_at_once(count)) {
-      ProjectJob part = job;
-      part.x = job.x.take_rows(first, std::min(rows_at_once(count), job.x.rows - first));
-      part.sums += first * job.groups;
-      part.norms += first * job.groups;
-      MATCHECK_TRY(
-          compute_lines(part, sum_dtype(job.x.dtype), count, part.x.rows, [&](const Matrix& lines) {
-            return runtime_.project(part.x, *coefficients, job.groups, lines, workspace_);
-          }));
-    }
-    return {};
-  });
+  for (std::int64_t index = 0; index < job.batch.count; ++index) {
+    run(stream, [&] { return project_one(job.take_matrix(index), stream); });
+  }
 }
 
 Matrix DeviceSession::encode(const Matrix& b, const Matrix& coefficients, int groups,
@@ -184,36 +175,54 @@ Matrix DeviceSession::encode(const Matrix& b, const Matrix& coefficients, int gr
   return table_.value_or(Matrix()).take_rows(0, groups + 1);
 }
 
-void DeviceSession::apply(const ApplyJob& job, Stream& stream) noexcept {
+void DeviceSession::measure_columns(const Matrix& b, double* largest_sum, double* largest_value,
+                                    Stream& stream) noexcept {
   run(stream, [&]() -> Status {
-    const ChecksumTable& table = job.table;
-    const bool is_resident = job.device_table != nullptr;
-    if (const std::string_view reason = unsupported_reason(job.a, JobKind::kProduct);
-        !reason.empty() && !is_resident) {
-      return on_host(job.a, reason, [&](const Matrix& a) {
-        host_.apply({a, table, job.sums, job.term_norms, job.row_norms}, stream);
-      });
-    }
-    const Result<Matrix> resident =
-        is_resident ? *job.device_table
-                    : workspace_.take_lines(table.dtype, table.groups + 1, table.depth);
-    if (!resident) return resident.status();
-    MATCHECK_TRY(transfers_.send(Address::of(*resident),
-                                 is_resident ? 0 : resident->rows * resident->row_stride_bytes,
-                                 [&](std::byte* staged) { table.write_lines(staged); }));
-    const std::int64_t count = table.groups + kApplyLines;
-    for (std::int64_t first = 0; first < job.a.rows; first += rows_at_once(count)) {
-      ApplyJob part = job;
-      part.a = job.a.take_rows(first, std::min(rows_at_once(count), job.a.rows - first));
-      part.sums += first * table.groups;
-      part.term_norms += first;
-      part.row_norms += first;
-      MATCHECK_TRY(compute_lines(part, table.dtype, count, part.a.rows, [&](const Matrix& lines) {
-        return runtime_.apply(part.a, *resident, lines, workspace_);
-      }));
+    const Result<Matrix> columns =
+        workspace_.take_lines(widest_dtype(), kMagnitudeLines, b.columns);
+    if (!columns) return columns.status();
+    MATCHECK_TRY(runtime_.magnitudes(b.transposed(), *columns, workspace_));
+    for (const auto line : {kMagnitudeSum, kMagnitudeMax}) {
+      MATCHECK_TRY(compute_lines(
+          NumberRequest{line == kMagnitudeSum ? largest_sum : largest_value, kMagnitudeMax},
+          widest_dtype(), kMagnitudeLines, 1, [&](const Matrix& lines) {
+            return runtime_.magnitudes(columns->take_rows(line, 1), lines, workspace_);
+          }));
     }
     return {};
   });
+}
+
+Status DeviceSession::apply_one(const ApplyJob& job, Stream& stream) {
+  const ChecksumTable& table = job.table;
+  const bool is_on_device = job.device_table != nullptr;
+  if (const std::string_view reason = unsupported_reason(job.a, JobKind::kProduct);
+      !reason.empty() && !is_on_device) {
+    return on_host(job.a, reason, [&](const Matrix& a) {
+      host_.apply({a, table, job.sums, job.term_norms, job.row_norms}, stream);
+    });
+  }
+  const Result<Matrix> table_lines =
+      is_on_device ? *job.device_table
+                   : workspace_.take_lines(table.dtype, table.groups + 1, table.depth);
+  if (!table_lines) return table_lines.status();
+  MATCHECK_TRY(transfers_.send(Address::of(*table_lines),
+                               is_on_device ? 0 : table_lines->rows * table_lines->row_stride_bytes,
+                               [&](std::byte* staged) { table.write_lines(staged); }));
+  const std::int64_t count = table.groups + kApplyLines;
+  for (std::int64_t first = 0; first < job.a.rows; first += rows_at_once(count)) {
+    const ApplyJob part = job.take_rows(first, std::min(rows_at_once(count), job.a.rows - first));
+    MATCHECK_TRY(compute_lines(part, table.dtype, count, part.a.rows, [&](const Matrix& lines) {
+      return runtime_.apply(part.a, *table_lines, lines, workspace_);
+    }));
+  }
+  return {};
+}
+
+void DeviceSession::apply(const ApplyJob& job, Stream& stream) noexcept {
+  for (std::int64_t index = 0; index < job.batch.count; ++index) {
+    run(stream, [&] { return apply_one(job.take_matrix(index), stream); });
+  }
 }
 
 void DeviceSession::sample(const SampleJob& job, Stream& stream) noexcept {
@@ -226,7 +235,10 @@ void DeviceSession::sample(const SampleJob& job, Stream& stream) noexcept {
 
 void DeviceSession::recompute(const RecomputeJob& job, Stream& stream) noexcept {
   run(stream, [&]() -> Status {
-    if (const std::string_view reason = unsupported_recompute_reason(job.b); !reason.empty()) {
+    std::string_view reason = unsupported_reason(job.b, JobKind::kProduct);
+    if (reason.empty() && !runtime_.has_f64())
+      reason = "recomputing, for which the device lacks f64";
+    if (!reason.empty()) {
       return on_host(job.b, reason, [&](const Matrix& b) {
         RecomputeJob copy = job;
         copy.b = b;

@@ -23,7 +23,7 @@ class DeviceSession final : public Session {
   [[nodiscard]] DType sum_dtype(DType dtype) const noexcept override {
     return narrowest_sum_dtype(dtype);
   }
-  [[nodiscard]] int recompute_lanes(const Matrix& b) const noexcept override;
+  [[nodiscard]] const HostKernels* host_kernels() const noexcept override { return nullptr; }
   [[nodiscard]] Transfers transfers() const noexcept override { return transfers_.totals(); }
 
   void admit(std::string_view name, const TensorView& tensor, Stream& stream) noexcept override;
@@ -50,28 +50,33 @@ class DeviceSession final : public Session {
                                            Stream& stream) noexcept override;
   [[nodiscard]] Matrix encode(const Matrix& b, const Matrix& coefficients, int groups,
                               double* squared_norm, Stream& stream) noexcept override;
+  void measure_columns(const Matrix& b, double* largest_sum, double* largest_value,
+                       Stream& stream) noexcept override;
   [[nodiscard]] std::shared_ptr<const void> store(std::span<const std::byte> bytes,
                                                   Stream& stream) noexcept override;
   [[nodiscard]] bool finish(Stream& stream) noexcept override;
 
  private:
-  /// Runs `step`, which returns a Status, unless the stream has failed; and keeps its failure.
+  /// Runs `step` unless the stream has failed. A failed Status that it returns fails the stream.
   template <class Step>
   void attempt(Stream& stream, const Step& step) noexcept;
-  /// The same, releasing the workspace that it takes.
+  /// The same, and gives back the workspace that the step takes.
   template <class Step>
   void run(Stream& stream, const Step& step) noexcept;
-  /// Takes `count` lines, has `compute(lines)` fill them, and sends for them.
+  /// Has `compute(lines)` fill `count` lines of the workspace with a value for each row, and queues
+  /// their copy to the host, where `finish` turns them into the job's results.
   template <class Job, class Compute>
   Status compute_lines(const Job& job, DType dtype, std::int64_t count, std::int64_t rows,
                        const Compute& compute);
-  /// Calls `body(x on the host)`.
+  /// Downloads `x` and calls `body(copy)`. Reports name the `reason`.
   template <class Body>
   Status on_host(const Matrix& x, std::string_view reason, const Body& body);
 
+  Status project_one(const ProjectJob& job, Stream& stream);
+  Status apply_one(const ApplyJob& job, Stream& stream);
+
   [[nodiscard]] std::string_view unsupported_address_reason(const Matrix& x) const noexcept;
   [[nodiscard]] std::string_view unsupported_reason(const Matrix& x, JobKind kind) const noexcept;
-  [[nodiscard]] std::string_view unsupported_recompute_reason(const Matrix& b) const noexcept;
   [[nodiscard]] DType widest_dtype() const noexcept {
     return runtime_.has_f64() ? DType::kF64 : DType::kF32;
   }
@@ -86,7 +91,8 @@ class DeviceSession final : public Session {
   std::vector<PendingReadback> readbacks_;
   std::string_view call_;
   bool is_open_ = false;
-  /// In the workspace until the session ends.
+  /// The table that `encode` derives and the running total, which keep their workspace until
+  /// `close`.
   std::optional<Matrix> table_;
   std::optional<Matrix> total_;
   bool has_total_ = false;

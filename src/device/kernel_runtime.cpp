@@ -17,7 +17,7 @@ static_assert(has_code(DType::kF32, kernels::kCodeF32) &&
               has_code(DType::kF8E5M2, kernels::kCodeE5M2) &&
               has_code(DType::kI8, kernels::kCodeI8) && has_code(DType::kI32, kernels::kCodeI32) &&
               has_code(DType::kBool, kernels::kCodeBool));
-static_assert(kernels::kSumLanes == kDotLanes && kernels::kChunk == ChecksumTable::kBandGroups &&
+static_assert(kernels::kChunk == ChecksumTable::kBandGroups &&
               Matrix::kLinePadding % kernels::kChunk == 0 && kDifferenceLines == 8 &&
               kDotLines == 4);
 
@@ -64,11 +64,11 @@ void set_rules(const DifferenceRules& rules, kernels::Launch& arguments) {
     return std::bit_cast<std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>>(value);
   };
   for (const int side : {0, 1}) {
-    const ToleranceBand<T> guards(rules, 1 + (side == 0 ? -1 : 1) * ToleranceBand<T>::kDoubt);
-    arguments.rtol[side] = bits(guards.rtol);
-    arguments.atol[side] = bits(guards.atol);
-    arguments.output_mask = bits(guards.output_mask);
-    arguments.reference_mask = bits(guards.reference_mask);
+    const ToleranceBand<T> band(rules, 1 + (side == 0 ? -1 : 1) * ToleranceBand<T>::kDoubt);
+    arguments.rtol[side] = bits(band.rtol);
+    arguments.atol[side] = bits(band.atol);
+    arguments.output_mask = bits(band.output_mask);
+    arguments.reference_mask = bits(band.reference_mask);
   }
 }
 

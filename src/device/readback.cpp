@@ -88,7 +88,7 @@ struct ReadbackDecoder {
   }
 
   Status operator()(const NumberRequest& request) const {
-    *request.value = RowResults(lines, 0)[0];
+    *request.value = RowResults(lines, 0)[request.line];
     return {};
   }
 

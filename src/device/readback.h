@@ -12,6 +12,7 @@ namespace matcheck::detail {
 
 struct NumberRequest {
   double* value;
+  std::int64_t line = 0;
 };
 /// One of the two is set.
 struct FetchRequest {

@@ -31,11 +31,12 @@ class RowResults {
   std::int64_t row_;
 };
 
-/// `accepts_bound`: an upper bound may stand in for a norm that overflowed. It is tight when one
-/// element is huge, as after a flipped exponent bit.
+/// A device also sums each row's absolute values, its `size`, which tells whether squares out of
+/// range come from zeros, from NaN and Inf, or from finite numbers. With `accepts_bound` the size
+/// stands in for a norm that overflowed: it is never smaller, and is close when one element is
+/// huge, as after a flipped exponent bit.
 inline bool read_projection(const RowResults& row, int groups, bool accepts_bound, double* sums,
                             double* norms) noexcept {
-  constexpr double kLargestCoefficient = 1.25;
   const ProjectLines layout(groups);
   double size = 0;
   for (std::int64_t band = 0; band < layout.bands; ++band) size += row[layout.sizes + band];
@@ -48,7 +49,7 @@ inline bool read_projection(const RowResults& row, int groups, bool accepts_boun
     largest_squares = max_magnitude(largest_squares, row[layout.squares + g]);
   }
   if (row.is_in_range(largest_squares) || (size == 0 && largest_sum == 0)) return true;
-  // Beside a NaN or an infinity, no finite norm counts.
+  // The row holds a NaN or an infinity, so it will not clear whatever its other norms are.
   if (!is_finite(size)) return true;
   if (!accepts_bound || largest_squares < 1 || !is_finite(largest_sum)) return false;
   for (int g = 0; g < groups; ++g) {
@@ -57,6 +58,7 @@ inline bool read_projection(const RowResults& row, int groups, bool accepts_boun
   return true;
 }
 
+/// Rows of zeros and rows with a NaN or an infinity are measured, though out of range.
 inline bool read_application(const RowResults& row, int groups, double* sums, double& term_norm,
                              double& row_norm) noexcept {
   double largest_sum = 0;
@@ -76,6 +78,8 @@ inline DotProduct read_dot(const RowResults& row) noexcept {
           row.is_in_range(row[kDotSquares])};
 }
 
+/// A device counts the elements outside a slightly narrower and a slightly wider tolerance. Only
+/// if the counts agree can its own rounding have made no difference.
 inline bool read_difference(const RowResults& row, Difference& result) noexcept {
   const bool is_zero = row[kReferenceSize] == 0;
   const bool are_equal =

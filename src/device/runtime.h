@@ -73,9 +73,6 @@ enum DifferenceLine : int {
   kDifferenceLines,
 };
 
-/// The partial sums that `dots` keeps in f64: a multiple of 16 and of 3, to show periodic terms.
-inline constexpr int kDotLanes = 48;
-
 /// Everything is queued on the caller's stream, and nothing but `synchronize` and `wait` waits.
 /// Messages need not name the call.
 class Runtime {

@@ -11,6 +11,7 @@ enum {
   kThreadRows = 4,
   /// It takes this many adjacent elements of each: 16 bytes of a 16-bit type, and one per group.
   kChunk = 8,
+  /// The partial sums of `dots`: a multiple of 16 and of 3, so that periodic terms show in them.
   kSumLanes = 48,
 };
 

@@ -17,20 +17,12 @@ MATCHECK_API Status check_args(const Operation& operation, const TensorView& out
                                ArgRules rules) noexcept {
   const detail::Call call(operation);
   if (rules == ArgRules::kExecuTorch) return detail::check_executorch_args(call, output);
-  const Result<Shape> shape = detail::check_inputs(call);
-  if (!shape) return shape.status();
-  MATCHECK_TRY(detail::check_input_memory(call));
-  MATCHECK_TRY(detail::check_output(detail::output_spec(call, *shape), output));
-  return detail::check_output_is_separate(call, output);
+  return detail::check_call(call, output, nullptr);
 }
 
-MATCHECK_RARE MATCHECK_API Status check_args(const Operation& operation,
-                                             const QuantizedView& output) noexcept {
-  const detail::Call call(operation);
-  const Result<Shape> shape = detail::check_inputs(call);
-  if (!shape) return shape.status();
-  MATCHECK_TRY(detail::check_input_memory(call));
-  return detail::check_quantized_output(call, *shape, output.detail_state());
+MATCHECK_API Status check_args(const Operation& operation, const QuantizedView& output) noexcept {
+  const detail::QuantizedState& state = output.detail_state();
+  return detail::check_call(detail::Call(operation), state.as_decoded(), &state);
 }
 
 }  // namespace matcheck::inline MATCHECK_MODE

@@ -60,6 +60,7 @@ inline void add_tensor_to_total(const TensorView& x, Queue& queue) noexcept {
     matrices.batch_strides_bytes.push_back(runs[run].stride_bytes);
   }
   for (std::int64_t position = 0; position < element_count(batch); ++position) {
+    if (queue.stream().is_interrupted()) return;
     queue.add_to_total(matrices.at(position, batch));
   }
 }
@@ -90,6 +91,7 @@ MATCHECK_API Result<double> asum(const TensorView& x, Context& context) noexcept
   const detail::DefaultFloatEnvironment environment;
   const detail::Argument source = {"x", x};
   MATCHECK_TRY(detail::check_view("asum", source));
+  MATCHECK_TRY(detail::check_work("asum", static_cast<double>(detail::element_count(x.shape))));
   MATCHECK_TRY(detail::check_has_backend("asum", source, context));
   detail::Queue queue = detail::open_queue("asum", context, {&source});
   double total = 0;
@@ -116,6 +118,7 @@ MATCHECK_API Status asum_into(const TensorView& x, const MutableView& result,
     return detail::invalid(kCall, "{} has the wrong shape; expected one element", target);
   }
   MATCHECK_TRY(detail::check_are_separate(kCall, target, source));
+  MATCHECK_TRY(detail::check_work(kCall, static_cast<double>(detail::element_count(x.shape))));
   MATCHECK_TRY(detail::check_has_backend(kCall, source, context));
   detail::Queue queue = detail::open_queue(kCall, context, {&source, &target});
   detail::add_tensor_to_total(x, queue);

@@ -39,8 +39,8 @@ inline Status enqueue_comparison(const Argument& output, const Argument& referen
   constexpr std::string_view kCall = "compare";
   Queue queue = open_queue(kCall, context, {&output, &reference});
   MATCHECK_TRY(queue.status());
-  MATCHECK_TRY(check_can_defer(
-      kCall, find_unsupported_reason(queue, JobKind::kDifference, {&output, &reference})));
+  MATCHECK_TRY(defer(
+      kCall, find_unsupported_reason(queue, JobKind::kDifference, {&output, &reference}), queue));
   Comparison comparison({output.tensor, reference.tensor}, difference_rules(state.report),
                         state.report.options, /*is_deferred=*/true);
   Comparison* home = nullptr;
@@ -49,7 +49,6 @@ inline Status enqueue_comparison(const Argument& output, const Argument& referen
     comparison.divide(arena);
   });
   if (!block) return block.status();
-  queue.session()->defer();
   comparison.enqueue(queue);
   queue.session()->submit(queue.stream());
   MATCHECK_TRY(queue.status());

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "matcheck/args/detail/output_rules.h"
+#include "matcheck/backend/detail/select_backend.h"
 #include "matcheck/compare/detail/rows.h"
 #include "matcheck/compare/detail/tolerance_rules.h"
 #include "matcheck/compare/detail/worst_row.h"
@@ -41,15 +42,21 @@ inline Status check_host_floats(std::string_view call, const Argument& argument)
                  name_of(argument.tensor.dtype));
 }
 
-inline Result<double> measure_rounding(std::string_view call, const TensorView& x,
-                                       DType narrow) noexcept {
+MATCHECK_API Result<double> measure_rounding(std::string_view call, const TensorView& x,
+                                             DType narrow, const Progress& progress) noexcept {
+  const DefaultFloatEnvironment environment;
   const Argument argument = {"x", x};
   MATCHECK_TRY(check_host_floats(call, argument));
   if (!is_float(narrow)) return invalid(call, "narrow is {}; expected a float", name_of(narrow));
+  MATCHECK_TRY(check_work(call, static_cast<double>(element_count(x.shape))));
   RunningNorm errors;
   RunningNorm values;
   Status status;
   for_each_value(x, x, [&](std::int64_t position, double value, const std::byte*) {
+    if (position % kTaskElements == 0 && progress.is_interrupted()) {
+      status = interruption();
+      return false;
+    }
     const double rounded = round_to_float(narrow, value);
     if (!is_finite(rounded) && !is_same(rounded, value)) {
       status = invalid(call, "{} holds {} at {}; expected values within the range of {}, up to {}",
@@ -70,7 +77,6 @@ inline Result<double> measure_rounding(std::string_view call, const TensorView& 
 namespace matcheck::inline MATCHECK_MODE {
 
 MATCHECK_API Result<double> rounding_error(const TensorView& x, DType narrow) noexcept {
-  const detail::DefaultFloatEnvironment environment;
   return detail::measure_rounding("rounding_error", x, narrow);
 }
 

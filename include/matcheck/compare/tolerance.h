@@ -2,9 +2,20 @@
 
 // Tolerances derived from the precision that a kernel is allowed to work in.
 
+#include <string_view>
+
 #include "matcheck/core/config.h"
+#include "matcheck/core/detail/progress.h"
 #include "matcheck/core/mutable_view.h"
 #include "matcheck/core/status.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// `rounding_error` under the name `call`, which `progress` can interrupt.
+MATCHECK_API Result<double> measure_rounding(std::string_view call, const TensorView& x,
+                                             DType narrow, const Progress& progress = {}) noexcept;
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE
 
 namespace matcheck::inline MATCHECK_MODE {
 

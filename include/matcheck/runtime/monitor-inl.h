@@ -8,7 +8,7 @@
 #include "matcheck/runtime/detail/json.h"
 #include "matcheck/runtime/detail/monitor_state.h"
 #include "matcheck/runtime/monitor.h"
-#include "matcheck/verify/detail/lower/call_rules.h"
+#include "matcheck/verify/verify-inl.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -103,9 +103,12 @@ MATCHECK_API Inspection Monitor::check(Layer layer, const Operand& input, const 
   const auto check_product = [&](const PreparedWeights& weights) {
     const bool is_linear = layer.detail_state->is_linear;
     // Lowering treats matmul with a bias as it does linear, whatever the input's rank.
-    const Operation operation(
-        {is_linear ? OperationKind::kLinear : OperationKind::kMatmul, input, weights, call.bias});
-    return verify(operation, output, state_->options.verify, context);
+    static const Operand unprepared = PreparedWeights();
+    const detail::Call product(
+        is_linear ? OperationKind::kLinear : OperationKind::kMatmul, input.detail_state(),
+        weights.detail_state().checksums ? weights.detail_state() : unprepared.detail_state(),
+        call.bias, {});
+    return detail::verify_call(product, output, nullptr, state_->options.verify, context);
   };
   return inspect(layer, check_product, call.rerun);
 }

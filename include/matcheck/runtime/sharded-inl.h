@@ -6,7 +6,7 @@
 
 #include "matcheck/runtime/detail/shard_sum.h"
 #include "matcheck/runtime/sharded.h"
-#include "matcheck/verify/detail/expectation_builder.h"
+#include "matcheck/verify/expectation-inl.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -15,7 +15,7 @@ inline constexpr std::string_view kShardedCall = "expect_sharded";
 inline Result<SharedBlock> expect_own_shard(const Operation& operation, ExpectOptions options,
                                             Context& context) noexcept {
   options.probe = Probe::kSharded;
-  if (probe_for(Call(operation).weights(), options, DeviceKind::kCpu).probe != Probe::kSharded) {
+  if (probe_for(Call(operation).weights, options, DeviceKind::kCpu).probe != Probe::kSharded) {
     return invalid(kShardedCall,
                    "the weights have another probe; expected Probe::kSharded in their "
                    "PrepareOptions");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <iterator>
 #include <string_view>
 
 #include "matcheck/core/detail/text.h"
@@ -20,11 +21,12 @@ MATCHECK_API Result<Arithmetic> parse_arithmetic(std::string_view text) noexcept
     const auto* const preset = std::find_if(kPresets.begin(), kPresets.end(),
                                             [&](const auto& known) { return known.first == name; });
     if (preset == kPresets.end()) {
-      return detail::invalid("parse_arithmetic",
-                             "unknown preset {:?}; expected ieee, tf32, hf32, tensor_core, "
-                             "tensor_core_fp8, reduced_split_k, fp16_accumulate or flush_to_zero, "
-                             "joined by +",
-                             name.substr(0, kLongestEcho));
+      fmt::memory_buffer names;
+      for (const auto& known : kPresets)
+        fmt::format_to(std::back_inserter(names), "{}, ", known.first);
+      return detail::invalid(
+          "parse_arithmetic", "unknown preset {:?}; expected some of {}joined by +",
+          name.substr(0, kLongestEcho), std::string_view(names.data(), names.size()));
     }
     total = total + preset->second;
     start = end + 1;

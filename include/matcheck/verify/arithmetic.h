@@ -34,16 +34,25 @@ struct Arithmetic {
   /// What the zero points and offsets of a quantised factor contribute may be rounded to this many
   /// significant bits before it cancels; 0 means only to the accumulator's.
   int offset_bits = 0;
+  /// `accumulator_bits` hold only within runs of this many terms, whose sums are then added in the
+  /// accumulator's type; 0 means that they hold throughout.
+  int accumulator_run = 0;
 
   static constexpr Arithmetic ieee() noexcept { return {}; }
   /// NVIDIA's TF32, which runs on tensor cores.
   static constexpr Arithmetic tf32() noexcept { return {.input_bits = 11, .truncates = true}; }
   /// Ascend's HF32. Its fraction has 10 or 11 bits; this allows the coarser.
   static constexpr Arithmetic hf32() noexcept { return {.input_bits = 11}; }
+  /// f32 inputs cut to bf16, as under PyTorch's "medium" precision.
+  static constexpr Arithmetic bf16() noexcept { return {.input_bits = 8}; }
   static constexpr Arithmetic tensor_core() noexcept { return {.truncates = true}; }
   /// The H100 keeps 13 fraction bits when it sums fp8 products.
   static constexpr Arithmetic tensor_core_fp8() noexcept {
     return {.accumulator_bits = 14, .truncates = true};
+  }
+  /// The same, with the sum moved to f32 every 128 terms, as CUTLASS and DeepGEMM do.
+  static constexpr Arithmetic tensor_core_fp8_promoted() noexcept {
+    return {.accumulator_bits = 14, .truncates = true, .accumulator_run = 128};
   }
   static constexpr Arithmetic reduced_split_k() noexcept { return {.reduced_partials = true}; }
   static constexpr Arithmetic fp16_accumulate() noexcept { return {.accumulator = DType::kF16}; }
@@ -61,10 +70,17 @@ struct Arithmetic {
                        .reduced_partials = left.reduced_partials || right.reduced_partials,
                        .flush_to_zero = left.flush_to_zero || right.flush_to_zero,
                        .offset_bits = fewer(left.offset_bits, right.offset_bits)};
+    const auto is_narrow_throughout = [](const Arithmetic& x) {
+      return x.accumulator_bits != 0 && x.accumulator_run == 0;
+    };
+    if (!is_narrow_throughout(left) && !is_narrow_throughout(right)) {
+      both.accumulator_run = std::max(left.accumulator_run, right.accumulator_run);
+    }
     if (either_is(DType::kBF16)) both.accumulator = DType::kBF16;
     if (either_is(DType::kF16)) both.accumulator = DType::kF16;
     if (either_is(DType::kBF16) && either_is(DType::kF16)) {
       both.accumulator_bits = fewer(both.accumulator_bits, 8);  // bf16's bits in f16's range
+      both.accumulator_run = 0;
     }
     return both;
   }
@@ -83,12 +99,14 @@ constexpr Arithmetic default_arithmetic(DeviceKind device, DType input, DType ou
 }
 
 namespace detail {
-inline constexpr std::array<std::pair<std::string_view, Arithmetic>, 8> kPresets = {{
+inline constexpr std::array<std::pair<std::string_view, Arithmetic>, 10> kPresets = {{
     {"ieee", Arithmetic::ieee()},
     {"tf32", Arithmetic::tf32()},
     {"hf32", Arithmetic::hf32()},
+    {"bf16", Arithmetic::bf16()},
     {"tensor_core", Arithmetic::tensor_core()},
     {"tensor_core_fp8", Arithmetic::tensor_core_fp8()},
+    {"tensor_core_fp8_promoted", Arithmetic::tensor_core_fp8_promoted()},
     {"reduced_split_k", Arithmetic::reduced_split_k()},
     {"fp16_accumulate", Arithmetic::fp16_accumulate()},
     {"flush_to_zero", {.flush_to_zero = true}},

@@ -4,7 +4,6 @@
 
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/check_frame.h"
 #include "matcheck/verify/detail/diagnose/diagnosis_text.h"
 #include "matcheck/verify/detail/diagnose/preset_guess.h"
 #include "matcheck/verify/detail/lower/call_rules.h"
@@ -29,14 +28,13 @@ inline Status examine(const Report& report, const Call& call, const Argument& ou
     if (problem.is_quantized()) tiles = TileScratch(arena, problem.geometry.k, 1);
     misfits = arena.take<double>(problem.geometry.k);
   }));
-  Queue queue = open_queue(call, context, &output);
+  Queue queue = open_queue(call.name, context, {&call.a, &call.b, call.read_bias(), &output});
   queue.stream().tiles = tiles;
   Report unused;
   ReportBuilder builder(unused, 1);
-  const ElementJudge judge(precision);
-  Confirmer confirmer(queue, judge, scratch, builder);
+  Confirmer confirmer(queue, ElementBound(precision), scratch, builder);
 
-  ErrorScan scan(problem, judge, diagnosis);
+  ErrorScan scan(problem, confirmer.element_judge(), diagnosis);
   if (!scan.run(confirmer) || diagnosis.wrong_elements == 0) return queue.status();
   diagnosis.terms = problem.geometry.k;
   const bool has_mistake =
@@ -55,16 +53,16 @@ inline Status diagnose_failure(const Report& report, const Operation& operation,
                            .bound = report.bound,
                            .depth = Depth::kExhaustive,
                            .max_findings = 1};
-  if (call.weights().detached) {
+  if (call.weights.detached) {
     return invalid("diagnose", "{} is detached; expected the operands, to recompute with", call.b);
   }
-  const Result<Problem> problem = lower_checked(operation, output, options, context);
-  if (!problem) return problem.status();
+  Problem problem;
+  MATCHECK_TRY(lower_checked(call, output, options, context, problem));
   MATCHECK_TRY(check_report_is_about("diagnose", report, operation, output));
   diagnosis.shape = output.shape;
   if (is_empty(output.shape)) return {};
   PresetGuess guess;
-  MATCHECK_TRY(examine(report, call, {"output", output}, *problem, context, diagnosis, guess));
+  MATCHECK_TRY(examine(report, call, {"output", output}, problem, context, diagnosis, guess));
 
   for (const PresetGuess::Candidate& candidate : guess.candidates()) {
     options.arithmetic = candidate.arithmetic;

@@ -3,18 +3,18 @@
 #include <new>
 #include <utility>
 
+#include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/check_frame.h"
-#include "matcheck/verify/detail/lower/call_rules.h"
-#include "matcheck/verify/detail/queued_check.h"
+#include "matcheck/verify/detail/lower/lowered_call.h"
+#include "matcheck/verify/detail/pipeline.h"
 #include "matcheck/verify/enqueue.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
 /// The start of a pending check's block.
 struct DeferredCheck {
-  QueuedSums sums;
-  Precision precision;
+  SumStore sums;
+  Plan plan;
   VerifyOptions options;
 };
 
@@ -23,58 +23,48 @@ inline Status enqueue_check(const Operation& operation, const TensorView& tensor
                             PendingState<Report>& state) noexcept {
   const DefaultFloatEnvironment environment;
   const Call call(operation);
-  const Argument output = {"output", tensor};
-  Report& report = state.report;
-  report.operation = operation.kind();
-  Result<Problem> problem = lower_checked(operation, tensor, options, context);
-  if (!problem) return problem.status();
-  fold_batches_into_rows(*problem);
-  report.shape = tensor.shape;
-  Queue queue = open_queue(call, context, &output);
-  MATCHECK_TRY(queue.status());
-  MATCHECK_TRY(check_can_defer(call.name, find_unsupported_reason(call, output, options, queue)));
-  const ProbeOptions probe = probe_for(call.weights(), options, tensor.device.kind);
-  const Precision precision = start_report(product_facts(call, *problem), probe, options,
-                                           tensor.device.kind, queue, environment, report);
-  if (!has_elements_to_judge(precision, report)) {
-    return conclude_report(precision, 1, queue, report, [](ReportBuilder&) { return Status(); });
+  LoweredCall lowered;
+  MATCHECK_TRY(lowered.lower(call, tensor, nullptr, options, context, environment.caller_flushes(),
+                             state.report));
+  const Plan& plan = *lowered.plan;
+  Queue& queue = *lowered.queue;
+  MATCHECK_TRY(defer(call.name, lowered.unsupported_reason, queue));
+  if (!Pipeline::has_elements_to_judge(plan, tensor.shape)) {
+    return Pipeline(plan, options, {}, queue, state.report).run(nullptr, [](const Panel&) {
+      return true;
+    });
   }
 
-  QueuedSums sums(*problem, prepared_checksums(call.weights(), problem->geometry.k), probe);
+  const Problem& problem = lowered.problem;
+  Summer summer(problem, prepared_checksums(call.weights, problem.geometry.k), plan.probe,
+                call.scalars, Summer::Mode::kQueued);
   DeferredCheck* home = nullptr;
   Result<SharedBlock> block = divide_new_block(call.name, context, [&](Arena& arena) {
     home = arena.take<DeferredCheck>(1);
-    sums.divide(arena);
+    summer.divide_results(arena);
   });
   if (!block) return block.status();
-  Session& session = *queue.session();
-  session.defer();
-  session.retain(call.weights().resident);
-  sums.enqueue(*problem, queue);
-  session.submit(queue.stream());
+  queue.session()->retain(call.weights.resident);
+  if (summer.sum_all(queue)) queue.session()->submit(queue.stream());
   MATCHECK_TRY(queue.status());
-  new (home) DeferredCheck{sums, precision, options};
+  new (home) DeferredCheck{summer.store(), plan, options};
   state.block = *std::move(block);
-  state.checksums = call.weights().checksums;
+  state.checksums = call.weights.checksums;
   state.queue = std::move(queue);
   return {};
 }
 
-inline Report collect_check(PendingState<Report>& state, bool can_recompute) noexcept {
+inline Report collect_check(PendingState<Report>& state, bool defers_suspects) noexcept {
   if (!state.queue) return state.report;
   const DefaultFloatEnvironment environment;
   const auto& check = state.block.front<DeferredCheck>();
   Queue& queue = *state.queue;
   Report report = state.report;
-  report.status = conclude_report(
-      check.precision, check.options.max_findings, queue, report, [&](ReportBuilder& builder) {
-        if (!queue.finish()) return queue.status();
-        QueuedSums sums = check.sums;
-        QueuedCheck(sums, check.precision,
-                    checker_roundoff(queue.backend(), check.precision.product), builder)
-            .run(can_recompute);
-        return Status();
-      });
+  report.status =
+      Pipeline(check.plan, check.options, {.defers_suspects = defers_suspects}, queue, report)
+          .run(&check.sums, [&](const Panel& panel) {
+            return queue.finish() && complete_queued_sums(check.sums, panel);
+          });
   return report;
 }
 
@@ -95,7 +85,7 @@ MATCHECK_API Pending<Report> enqueue_verify(const Operation& operation, const Te
 }
 
 MATCHECK_API Report collect(Pending<Report>& pending) noexcept {
-  return detail::collect_check(pending.detail_state(), /*can_recompute=*/false);
+  return detail::collect_check(pending.detail_state(), /*defers_suspects=*/false);
 }
 
 MATCHECK_API Report collect(Pending<Report>& pending, const Operation& operation,

@@ -59,7 +59,7 @@ struct VerifyOptions {
   /// The check stops after this many findings.
   std::int64_t max_findings = 64;
   /// Caps the time spent on suspects; each element costs one dot product. Rows beyond the cap are
-  /// judged by checksum alone, which may end in kInconclusive.
+  /// judged by checksum alone, which may end in kInconclusive, and does under Depth::kExhaustive.
   std::int64_t max_recomputed_elements = std::numeric_limits<std::int64_t>::max();
 };
 

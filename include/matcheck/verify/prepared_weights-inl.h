@@ -10,7 +10,7 @@
 #include "matcheck/verify/detail/lower/call_rules.h"
 #include "matcheck/verify/detail/lower/problem.h"
 #include "matcheck/verify/detail/sum/device_checksums.h"
-#include "matcheck/verify/detail/sum/encoder.h"
+#include "matcheck/verify/detail/sum/summer.h"
 #include "matcheck/verify/prepared_weights.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -54,38 +54,67 @@ inline Result<PreparedWeights> prepare(Preparation preparation, const Operand& o
   MATCHECK_TRY(check_probe(call, options.groups, options.probe));
   MATCHECK_TRY(check_bias_hint(call, options, geometry.n, tensor.device));
 
+  MATCHECK_TRY(check_work(call, static_cast<double>(geometry.k) * static_cast<double>(geometry.n)));
+
   const ProbeOptions probe = ProbeOptions::from(options, tensor.device.kind);
-  Checksums* home = nullptr;
+  const Spread sentinels = sentinel_columns(tensor.dtype, geometry.n, probe);
+  Matrix copy = Matrix::lines(tensor.dtype, sentinels.count, geometry.k);
+  copy.row_stride_bytes = geometry.k * copy.column_stride_bytes;
+  copy.is_on_host = true;
+  PreparedChecksums* home = nullptr;
   Checksums checksums;
+  std::byte* sentinel_bytes = nullptr;
   Result<SharedBlock> block = divide_new_block(call, context, [&](Arena& arena) {
-    home = arena.take<Checksums>(1);
+    home = arena.take<PreparedChecksums>(1);
     checksums = Checksums(arena, tensor.dtype, geometry.k, geometry.n, probe);
+    copy.base = sentinel_bytes = arena.take<std::byte>(copy.rows, copy.row_stride_bytes);
   });
   if (!block) return block.status();
-  Encoder::Scratch scratch;
-  TileScratch tiles;
-  MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
-    scratch = Encoder::Scratch(arena, geometry.k, geometry.n, probe.groups);
-    if (quantized != nullptr) tiles = TileScratch(arena, geometry.k, probe.groups);
-  }));
-
-  std::optional<BiasHint> bias;
-  if (options.bias) bias = {as_output(*options.bias, geometry).first, 1 / options.activation_rms};
   const Argument bias_argument = {"bias", options.bias ? *options.bias : tensor};
   Queue queue = open_queue(call, context, {&weights, options.bias ? &bias_argument : nullptr});
-  queue.stream().tiles = tiles;
-  Matrix b = as_weights(tensor, geometry, is_linear).first;
+  Encoder::Scratch scratch;
+  Encoding encoding;
+  MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
+    scratch = Encoder::Scratch(arena, geometry.k, geometry.n, probe.groups);
+    encoding = Encoding(arena, checksums, /*has_factors=*/false);
+    if (quantized != nullptr) queue.stream().tiles = TileScratch(arena, geometry.k, probe.groups);
+  }));
+
+  PreparedChecksums& prepared = *new (home) PreparedChecksums();
+  prepared.b = as_weights(tensor, geometry, is_linear).first;
+  Matrix b = prepared.b;
   b.bind(quantized);
-  if (!Encoder(queue, scratch).encode(b, bias, checksums)) return queue.status();
-  state.preparation = preparation;
-  state.checksums = *std::move(block);
-  if (queue.session() != nullptr) {
+  const auto hint_for = [&](std::int64_t, std::optional<BiasHint>& hint) {
+    if (options.bias)
+      hint = {as_output(*options.bias, geometry).first, 1 / options.activation_rms,
+              kColumnMaskCeiling};
+    return true;
+  };
+  if (!Encoder(queue, scratch).encode(b, {}, &encoding, hint_for)) return queue.status();
+  if (sentinels.count > 0) {
+    queue.fetch_bytes(sentinels.columns_of(b).transposed(), sentinel_bytes);
+    find_offsets(queue, sentinels.columns_of(b).transposed(), prepared.sentinel_offsets.data(),
+                 scratch.spare);
+  }
+  if (!queue.finish()) return queue.status();
+
+  static_cast<Checksums&>(prepared) = static_cast<const Checksums&>(encoding);
+  prepared.sentinels = copy.transposed();
+  prepared.backend_name = queue.backend().name();
+  if (queue.session() == nullptr) {
+    prepared.host_backend = &queue.backend();
+    const TensorView memory = quantized != nullptr ? footprint(*quantized) : tensor;
+    const ByteRange range = is_empty(memory.shape) ? ByteRange{} : *byte_range(memory);
+    prepared.b_start = static_cast<const std::byte*>(memory.data) + range.begin;
+    prepared.b_bytes = range.end - range.begin;
+  } else {
     const Result<std::shared_ptr<const void>> resident =
-        make_resident(call, checksums, queue, context);
+        copy_to_device(call, prepared, queue, context);
     if (!resident) return resident.status();
     state.resident = *resident;
   }
-  new (home) Checksums(checksums);
+  state.preparation = preparation;
+  state.checksums = *std::move(block);
   return PreparedWeights(std::move(state), queue.transfers());
 }
 

@@ -50,6 +50,9 @@ class PreparedWeights {
     return Operand({.preparation = detail::Preparation::kFailed});
   }
 
+  /// For the library's own use.
+  [[nodiscard]] const detail::OperandState& detail_state() const noexcept { return state_; }
+
  private:
   detail::OperandState state_;
   Transfers transfers_;

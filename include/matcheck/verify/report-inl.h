@@ -44,7 +44,7 @@ inline std::string describe_doubt(const Report& report) {
           "the operands present and max_recomputed_elements high enough",
           index);
     case Doubt::kCoarseAccumulator:
-      return "the declared accumulator allows errors of half an element's size at this K";
+      return "the declared arithmetic allows errors of half an element's size at this K";
     case Doubt::kNone:
       break;
   }

@@ -61,13 +61,16 @@ class Findings {
 /// Why part of an output could not be judged.
 enum class Doubt : std::uint8_t {
   kNone,
-  /// An input that the element depends on is NaN or infinite.
+  /// An input that the element depends on is NaN or infinite. A bias of -inf is a mask, and is
+  /// judged.
   kNonFiniteInput,
   /// A correct kernel could have overflowed on the way to the result.
   kPossibleOverflow,
-  /// The screen could not clear a row, and the operands or the budget to recompute it were gone.
+  /// The screen could not clear a row, or Depth::kExhaustive asked for it, and the operands or the
+  /// budget to recompute it were gone.
   kUnconfirmedSuspect,
-  /// The declared accumulator allows errors of half an element's size at this K.
+  /// The declared accumulator, or the rounding of inputs, allows errors of half an element's size
+  /// at this K.
   kCoarseAccumulator,
 };
 
@@ -90,7 +93,8 @@ struct [[nodiscard]] Report {
   Doubt doubt = Doubt::kNone;
   Shape doubt_index = {};
 
-  /// On a pass: an error this large in any one element would have been caught.
+  /// On a pass: an error this large in any one element would have been caught, whatever its
+  /// terms. Most elements are held to less.
   double detectable_error = 0;
   /// The root mean square of the output, for scale. The screen estimates it with outlier columns
   /// toned down.

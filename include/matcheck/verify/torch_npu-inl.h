@@ -79,6 +79,7 @@ Status apply_torch_npu_rule(const Operation& operation, const TensorView& c, con
   const Argument output = {"c", c};
   Problem problem = lower_inputs(call, c.shape);
   problem.c = as_output(c, problem.geometry);
+  MATCHECK_TRY(in_call(kTorchNpuCall, check_work(call, problem, Depth::kScreen, /*reads_c=*/true)));
   Queue queue = open_queue(kTorchNpuCall, context, {&call.a, &call.b, &output});
   TorchNpuRule rule(
       problem,

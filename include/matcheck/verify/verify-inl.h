@@ -1,70 +1,86 @@
 #pragma once
 
-#include <algorithm>
+#include <optional>
 #include <string_view>
 
 #include "matcheck/args/detail/output_rules.h"
+#include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/check_frame.h"
-#include "matcheck/verify/detail/expectation_check.h"
-#include "matcheck/verify/detail/lower/call_rules.h"
-#include "matcheck/verify/detail/product_check.h"
-#include "matcheck/verify/detail/queued_check.h"
+#include "matcheck/verify/detail/lower/lowered_call.h"
+#include "matcheck/verify/detail/pipeline.h"
+#include "matcheck/verify/detail/sum/expectation_state.h"
 #include "matcheck/verify/verify.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-inline Status check_in_panels(std::string_view call, Plan& plan, const Precision& precision,
-                              Queue& queue, Context& context, ReportBuilder& builder) noexcept {
-  MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) { plan.divide(arena); }));
-  queue.stream().tiles = plan.tiles;
-  return ProductCheck(plan, precision, queue, builder).run() ? Status() : queue.status();
+/// Encoding B costs as much as recomputing about four rows with it, or 512 elements of a narrow
+/// output. Below that, recomputing everything is sharper and takes microseconds. In a long batch
+/// those add up, and the screen is the faster from about 64 elements a product.
+inline bool chooses_screen(const Operands& operands, const Plan& plan,
+                           const VerifyOptions& options) noexcept {
+  const Problem& problem = operands.problem;
+  const Geometry& geometry = problem.geometry;
+  const std::int64_t elements = problem.batch_count() * geometry.m * geometry.n;
+  if (elements > options.max_recomputed_elements) return true;
+  if (options.depth == Depth::kExhaustive) return false;
+  if (operands.prepared != nullptr || plan.probe.probe == Probe::kRowSum) return true;
+  const std::int64_t rows_per_b = geometry.m * problem.products_per_b();
+  return geometry.k > 0 && rows_per_b > 4 &&
+         rows_per_b * geometry.n > (elements > 1 << 16 ? 64 : 512);
 }
 
-MATCHECK_RARE inline Status check_on_device(std::string_view call, Plan& plan,
-                                            const Precision& precision, Queue& queue,
-                                            Context& context, ReportBuilder& builder) noexcept {
-  QueuedSums sums(plan.problem, plan.prepared, plan.probe);
-  bool* is_suspect = nullptr;
-  MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
-    plan.divide_for_confirmation(arena);
-    sums.divide(arena);
-    is_suspect = arena.take<bool>(plan.problem.geometry.m);
-  }));
-  sums.enqueue(plan.problem, queue);
-  Suspects suspects(plan, precision, queue, builder);
-  const bool has_finished =
-      queue.finish() &&
-      QueuedCheck(sums, precision, checker_roundoff(queue.backend(), precision.product), builder)
-          .run(plan.problem, suspects, is_suspect);
-  return has_finished ? Status() : queue.status();
+inline Status check_operands(const Call& call, LoweredCall& lowered, const VerifyOptions& options,
+                             Context& context, Report& report) noexcept {
+  const Problem& problem = lowered.problem;
+  const Plan& plan = *lowered.plan;
+  Queue& queue = *lowered.queue;
+  Operands operands(problem, call.weights);
+  const bool is_on_host = queue.session() == nullptr;
+  const bool is_queued = !is_on_host && lowered.unsupported_reason.empty();
+  const bool has_work = Pipeline::has_elements_to_judge(plan, report.shape);
+  const bool screens = has_work && (is_queued || chooses_screen(operands, plan, options));
+  const bool can_read_b = is_on_host && operands.has_b() && problem.geometry.k > 0 &&
+                          options.max_recomputed_elements >= problem.geometry.n;
+  const bool sums_whole_rows =
+      screens && can_read_b && operands.prepared == nullptr &&
+      needs_whole_rows(plan, problem.geometry.m * problem.products_per_b());
+  const bool takes_masks = screens && can_read_b && problem.bias &&
+                           is_float(problem.c.first.dtype) && !problem.c.first.is_quantized();
+  Summer summer(problem, operands.prepared, plan.probe, call.scalars,
+                is_queued ? Summer::Mode::kQueued : Summer::Mode::kPanels, sums_whole_rows);
+  MaskedRows::Scratch masks;
+  if (has_work) {
+    MATCHECK_TRY(divide_scratch(call.name, context, [&](Arena& arena) {
+      if (screens) summer.divide_results(arena);
+      if (screens) summer.divide_scratch(arena);
+      operands.divide(arena, plan.probe.groups);
+      if (takes_masks) masks = MaskedRows::Scratch(arena, problem, plan.probe.groups);
+      if (problem.is_quantized())
+        queue.stream().tiles = TileScratch(arena, problem.geometry.k, plan.probe.groups);
+    }));
+  }
+  if (is_queued && screens && !(summer.sum_all(queue) && queue.finish())) return queue.status();
+  Pipeline pipeline(plan, options,
+                    {&operands, is_queued ? nullptr : &summer, takes_masks ? &masks : nullptr},
+                    queue, report);
+  return pipeline.run(screens ? &summer.store() : nullptr, [&](const Panel& panel) {
+    return is_queued ? complete_queued_sums(summer.store(), panel) : summer.sum(panel, queue);
+  });
 }
 
-MATCHECK_PASSING_PATH inline Status verify_operation(const Operation& operation,
-                                                     const TensorView& tensor,
-                                                     const QuantizedView* quantized,
-                                                     const VerifyOptions& options, Context& context,
-                                                     Report& report) noexcept {
+/// With `quantized`, `output` is its as_decoded().
+MATCHECK_PASSING_PATH MATCHECK_RARE inline Report verify_call(const Call& call,
+                                                              const TensorView& output,
+                                                              const QuantizedState* quantized,
+                                                              const VerifyOptions& options,
+                                                              Context& context) noexcept {
   const DefaultFloatEnvironment environment;
-  const Call call(operation);
-  const Argument output = {"output", tensor};
-  report.operation = operation.kind();
-  Result<Problem> problem = lower_checked(operation, tensor, options, context, quantized);
-  if (!problem) return problem.status();
-  fold_batches_into_rows(*problem);
-
-  report.shape = tensor.shape;
-  Plan plan(*problem, call.weights(), options, tensor.device.kind);
-  Queue queue = open_queue(call, context, &output);
-  const Precision precision = start_report(product_facts(call, *problem), plan.probe, options,
-                                           tensor.device.kind, queue, environment, report);
-  return conclude_report(
-      precision, options.max_findings, queue, report, [&](ReportBuilder& builder) {
-        const bool is_queued = queue.session() != nullptr &&
-                               find_unsupported_reason(call, output, options, queue).empty();
-        return is_queued ? check_on_device(call.name, plan, precision, queue, context, builder)
-                         : check_in_panels(call.name, plan, precision, queue, context, builder);
-      });
+  Report report;
+  LoweredCall lowered;
+  report.status = lowered.lower(call, output, quantized, options, context,
+                                environment.caller_flushes(), report);
+  if (report.status.ok()) report.status = check_operands(call, lowered, options, context, report);
+  return report;
 }
 
 inline Status verify_expectation(const Expectation& expectation, const TensorView& tensor,
@@ -84,24 +100,24 @@ inline Status verify_expectation(const Expectation& expectation, const TensorVie
   MATCHECK_TRY(check_output_is_supported(call, tensor));
   MATCHECK_TRY(check_has_backend(call, output, context));
   MATCHECK_TRY(check_options(call, options, /*has_operands=*/false));
+  MATCHECK_TRY(check_work(call, static_cast<double>(element_count(tensor.shape))));
 
   report.shape = tensor.shape;
   ProductFacts product = state.product;
   product.output = tensor.dtype;
   Queue queue = open_queue(call, context, {&output});
-  const Precision precision =
-      start_report(product, state.probe, options, tensor.device.kind, queue, environment, report);
-  return conclude_report(
-      precision, options.max_findings, queue, report, [&](ReportBuilder& builder) {
-        const std::int64_t panel_rows = std::min(state.geometry.m, OutputSums::kPanelRows);
-        OutputSums scratch;
-        MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
-          scratch = OutputSums(arena, panel_rows, state.probe.groups);
-        }));
-        return check_against_expectation(state, tensor, precision, scratch, queue, builder)
-                   ? Status()
-                   : queue.status();
-      });
+  const Plan plan(product, state.geometry.n, state.probe, options, tensor.device.kind,
+                  queue.backend(), environment.caller_flushes());
+  SumStore store = state.sums;
+  MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
+    store.output = OutputSums(arena, store.panel_products * store.panel_rows, state.probe.groups,
+                              /*is_quantized=*/false);
+  }));
+  const BatchedMatrix c = as_output(tensor, state.geometry);
+  return Pipeline(plan, options, {}, queue, report).run(&store, [&](const Panel& panel) {
+    sum_output(store, panel, c, state.geometry.batch, queue);
+    return true;
+  });
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE
@@ -110,9 +126,7 @@ namespace matcheck::inline MATCHECK_MODE {
 
 MATCHECK_API Report verify(const Operation& operation, const TensorView& output,
                            const VerifyOptions& options, Context& context) noexcept {
-  Report report;
-  report.status = detail::verify_operation(operation, output, nullptr, options, context, report);
-  return report;
+  return detail::verify_call(detail::Call(operation), output, nullptr, options, context);
 }
 
 MATCHECK_API Report verify(const Operation& operation, const TensorView& output,
@@ -123,10 +137,8 @@ MATCHECK_API Report verify(const Operation& operation, const TensorView& output,
 
 MATCHECK_API Report verify(const Operation& operation, const QuantizedView& output,
                            const VerifyOptions& options, Context& context) noexcept {
-  Report report;
-  report.status = detail::verify_operation(operation, output.detail_state().as_decoded(), &output,
-                                           options, context, report);
-  return report;
+  const detail::QuantizedState& state = output.detail_state();
+  return detail::verify_call(detail::Call(operation), state.as_decoded(), &state, options, context);
 }
 
 MATCHECK_API Report verify(const Operation& operation, const QuantizedView& output,

@@ -29,10 +29,4 @@ T value_of(Result<T> result) {
   return *std::move(result);
 }
 
-template <class Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release released;
-  return work();
-}
-
 }  // namespace matcheck::python

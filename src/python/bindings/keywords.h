@@ -64,7 +64,8 @@ class Keywords {
         .read("accumulator_bits", field.accumulator_bits)
         .read("truncates", field.truncates)
         .read("reduced_partials", field.reduced_partials)
-        .read("flush_to_zero", field.flush_to_zero);
+        .read("flush_to_zero", field.flush_to_zero)
+        .read("accumulator_run", field.accumulator_run);
   }
 
   template <class Field>

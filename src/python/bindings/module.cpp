@@ -6,6 +6,7 @@
 
 #include "matcheck/backend/ascend.h"
 #include "matcheck/backend/cuda.h"
+#include "python/bindings/interrupt.h"
 #include "python/bindings/keywords.h"
 #include "python/bindings/operands.h"
 #include "python/bindings/records.h"
@@ -13,7 +14,7 @@
 namespace matcheck::python {
 namespace {
 
-Context make_context(std::string_view device, [[maybe_unused]] int index, std::uintptr_t stream) {
+Context context_on(std::string_view device, [[maybe_unused]] int index, std::uintptr_t stream) {
   const auto kind = named<DeviceKind>("the device", device);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   [[maybe_unused]] void* const handle = reinterpret_cast<void*>(stream);
@@ -35,7 +36,11 @@ void bind_operands(nb::module_& module) {
   nb::class_<Context>(module, "Context").def_prop_ro("judged_elements", [](const Context& context) {
     return detail::ContextAccess::progress(context).read();
   });
-  module.def("make_context", make_context);
+  module.def("make_context", [](std::string_view device, int index, std::uintptr_t stream) {
+    Context context = context_on(device, index, stream);
+    detail::ContextAccess::progress(context).interrupt_when(Interrupt::poll);
+    return context;
+  });
 
   nb::class_<View>(module, "View")
       .def_prop_ro("address",
@@ -55,6 +60,8 @@ void bind_operands(nb::module_& module) {
       });
   nb::class_<Expectation>(module, "Expectation")
       .def_prop_ro("size_bytes", [](const Expectation& x) { return x.size_bytes(); });
+  module.attr("OPERATIONS") =
+      tuple_of(kNames<OperationKind>, [](std::string_view name) { return name; });
   const nb::class_<Product> product(module, "Product");
   module.def("make_product", make_product, "kind"_a, "a"_a, "b"_a, "bias"_a.none(), "alpha"_a,
              "beta"_a);
@@ -140,7 +147,10 @@ void bind_comparison(nb::module_& module) {
              });
   module.def("rounding_error", [](const View& x, std::string_view narrow) {
     const auto dtype = named<DType>("the narrow dtype", narrow);
-    return value_of(without_gil([&] { return rounding_error(x.tensor, dtype); }));
+    detail::Progress progress;
+    progress.interrupt_when(Interrupt::poll);
+    return value_of(without_gil(
+        [&] { return detail::measure_rounding("rounding_error", x.tensor, dtype, progress); }));
   });
   module.def("query_precision_bound",
              [](double err, double factor, double floor, double cap, double slack) {
@@ -208,6 +218,7 @@ void bind_monitor(nb::module_& module) {
 NB_MODULE(_core, module) {
   // A daemon thread's contexts outlive the interpreter, which is no leak.
   nanobind::set_leak_warnings(false);
+  matcheck::python::Interrupt::find_main_thread();
   matcheck::python::bind_operands(module);
   matcheck::python::bind_verification(module);
   matcheck::python::bind_comparison(module);

@@ -22,6 +22,15 @@ constexpr auto names(Text... text) {
   return std::array<std::string_view, sizeof...(Text)>{text...};
 }
 
+/// Those that the library itself uses, up to `kLast`.
+template <auto kLast>
+constexpr auto library_names() {
+  std::array<std::string_view, static_cast<std::size_t>(kLast) + 1> all;
+  for (std::size_t index = 0; index < all.size(); ++index)
+    all[index] = name_of(static_cast<decltype(kLast)>(index));
+  return all;
+}
+
 /// As NumPy with ml_dtypes and PyTorch both spell them.
 template <>
 inline constexpr auto kNames<DType> = names("float64", "float32", "float16", "bfloat16",
@@ -31,10 +40,9 @@ inline constexpr auto kNames<DType> = names("float64", "float32", "float16", "bf
 static_assert(kNames<DType>.size() == detail::kDTypeFacts.size());
 
 template <>
-inline constexpr auto kNames<DeviceKind> = names("cpu", "cuda", "opencl", "ascend");
+inline constexpr auto kNames<DeviceKind> = library_names<DeviceKind::kAscend>();
 template <>
-inline constexpr auto kNames<OperationKind> = names("mm", "bmm", "matmul", "addmm", "baddbmm",
-                                                    "linear");
+inline constexpr auto kNames<OperationKind> = library_names<OperationKind::kLinear>();
 template <>
 inline constexpr auto kNames<ArgRules> = names("pytorch", "executorch");
 template <>
@@ -46,7 +54,7 @@ inline constexpr auto kNames<Probe> = names("random", "row_sum");
 template <>
 inline constexpr auto kNames<RowScale> = names("mean", "median");
 template <>
-inline constexpr auto kNames<Verdict> = names("pass", "fail", "inconclusive");
+inline constexpr auto kNames<Verdict> = library_names<Verdict::kInconclusive>();
 template <>
 inline constexpr auto kNames<FindingKind> = names("element", "checksum", "operand_changed");
 template <>
@@ -63,7 +71,7 @@ inline constexpr auto kNames<Cause> = names("unknown", "bit_flip", "dropped_k_ta
                                             "doubled_bias", "transposed_a", "transposed_b",
                                             "uniform_scale", "arithmetic");
 template <>
-inline constexpr auto kNames<Culprit> = names("unknown", "weights", "computation");
+inline constexpr auto kNames<Culprit> = library_names<Culprit::kComputation>();
 
 template <class Enum>
 std::string_view python_name(Enum value) {

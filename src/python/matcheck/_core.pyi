@@ -12,6 +12,8 @@ from matcheck._reports import (
 # A dict, which the callee empties.
 _Options = Mapping[str, object]
 
+OPERATIONS: tuple[str, ...]
+
 class Context:
     @property
     def judged_elements(self) -> int: ...

@@ -22,6 +22,7 @@ class Arithmetic:
     truncates: bool = False
     reduced_partials: bool = False
     flush_to_zero: bool = False
+    accumulator_run: int = 0
 
 
 @dataclass(frozen=True)

@@ -10,23 +10,34 @@ namespace matcheck::detail {
 
 /// An operation's arguments, under the names that messages use for them.
 struct Call {
-  explicit Call(const Operation& operation) noexcept
-      : state(operation.detail_state()),
-        name(name_of(state.kind)),
-        a{is_linear() ? "input" : "a", state.a.detail_state().tensor},
-        b{is_linear() ? "weight" : "b", weights().tensor} {
-    if (state.bias) bias.emplace(Argument{"bias", *state.bias});
+  Call(OperationKind operation_kind, const OperandState& a_operand, const OperandState& b_operand,
+       const std::optional<TensorView>& bias_tensor, Scalars factors) noexcept
+      : kind(operation_kind),
+        scalars(factors),
+        input(a_operand),
+        weights(b_operand),
+        name(name_of(kind)),
+        a{is_linear() ? "input" : "a", input.tensor},
+        b{is_linear() ? "weight" : "b", weights.tensor} {
+    if (bias_tensor) bias.emplace(Argument{"bias", *bias_tensor});
   }
+  explicit Call(const OperationState& state) noexcept
+      : Call(state.kind, state.a.detail_state(), state.b.detail_state(), state.bias,
+             state.scalars) {}
+  explicit Call(const Operation& operation) noexcept : Call(operation.detail_state()) {}
 
-  [[nodiscard]] bool is_linear() const noexcept { return state.kind == OperationKind::kLinear; }
-  [[nodiscard]] const OperandState& weights() const noexcept { return state.b.detail_state(); }
-  [[nodiscard]] bool reads_bias() const noexcept { return bias && state.scalars.beta != 0; }
+  [[nodiscard]] bool is_linear() const noexcept { return kind == OperationKind::kLinear; }
+  [[nodiscard]] bool reads_bias() const noexcept { return bias && scalars.beta != 0; }
+  /// Null unless the bias is read.
+  [[nodiscard]] const Argument* read_bias() const noexcept {
+    return reads_bias() ? &*bias : nullptr;
+  }
   /// Null for a plain factor.
   [[nodiscard]] const QuantizedState* quantized_a() const noexcept {
-    return state.a.detail_state().quantized ? &*state.a.detail_state().quantized : nullptr;
+    return input.quantized ? &*input.quantized : nullptr;
   }
   [[nodiscard]] const QuantizedState* quantized_b() const noexcept {
-    return weights().quantized ? &*weights().quantized : nullptr;
+    return weights.quantized ? &*weights.quantized : nullptr;
   }
   [[nodiscard]] bool has_quantized_factor() const noexcept {
     return quantized_a() != nullptr || quantized_b() != nullptr;
@@ -40,7 +51,10 @@ struct Call {
     return rank == 1 || is_linear() ? rank - 1 : rank - 2;
   }
 
-  const OperationState& state;
+  OperationKind kind;
+  Scalars scalars;
+  const OperandState& input;
+  const OperandState& weights;
   std::string_view name;
   Argument a;
   Argument b;

@@ -16,7 +16,7 @@ inline Status check_has_dtype_of(std::string_view call, const Argument& argument
 }
 
 inline Result<Shape> check_executorch_inputs(const Call& call) noexcept {
-  const OperationKind kind = call.state.kind;
+  const OperationKind kind = call.kind;
   if (kind == OperationKind::kMatmul || kind == OperationKind::kBaddbmm) {
     return failure(StatusCode::kUnsupported, call.name,
                    "ExecuTorch has no rule for it; expected mm, bmm, addmm or linear");

@@ -25,11 +25,11 @@ constexpr bool can_store_product(DType a, DType b, DType output) noexcept {
 }
 
 inline Status check_preparation(const Call& call) noexcept {
-  if (call.state.a.detail_state().preparation != Preparation::kNone) {
+  if (call.input.preparation != Preparation::kNone) {
     return invalid(call.name, "{} is prepared; expected a plain view, since only {} can be",
                    call.a.name, call.b.name);
   }
-  const Preparation preparation = call.weights().preparation;
+  const Preparation preparation = call.weights.preparation;
   const Preparation fitting = call.is_linear() ? Preparation::kForLinear : Preparation::kForMm;
   if (preparation == Preparation::kNone || preparation == fitting) return {};
   const std::string_view wanted = call.is_linear() ? "prepare_linear" : "prepare_mm";
@@ -54,7 +54,7 @@ inline Status check_rank(std::string_view call, const Argument& argument, int lo
 }
 
 inline Status check_ranks(const Call& call) noexcept {
-  const OperationKind kind = call.state.kind;
+  const OperationKind kind = call.kind;
   if (kind == OperationKind::kMatmul || kind == OperationKind::kLinear) {
     MATCHECK_TRY(check_rank(call.name, call.a, 1, kMaxRank));
     return check_rank(call.name, call.b, 1, call.is_linear() ? 2 : kMaxRank);
@@ -94,7 +94,7 @@ inline Status check_dtypes(const Call& call) noexcept {
     return invalid(call.name, "{} has dtype {}; expected {} or the output's dtype", *call.bias,
                    name_of(call.bias->tensor.dtype), name_of(a));
   }
-  const Scalars scalars = call.state.scalars;
+  const Scalars scalars = call.scalars;
   if (is_integer(a) && !(is_int32_value(scalars.alpha) && is_int32_value(scalars.beta))) {
     return invalid(call.name, "alpha is {} and beta is {}; expected 32-bit integers for {}",
                    NumberText{scalars.alpha, 12}, NumberText{scalars.beta, 12}, call.a);
@@ -112,7 +112,7 @@ inline Result<Shape> product_shape(const Call& call) noexcept {
   }
 
   Shape shape;
-  const bool broadcasts = call.state.kind == OperationKind::kMatmul || call.is_linear();
+  const bool broadcasts = call.kind == OperationKind::kMatmul || call.is_linear();
   for (int from_end = std::max(a.rank(), b.rank()); from_end > 2; --from_end) {
     const std::int64_t in_a = from_end <= a.rank() ? a[a.rank() - from_end] : 1;
     const std::int64_t in_b = from_end <= b.rank() ? b[b.rank() - from_end] : 1;
@@ -181,7 +181,7 @@ inline Status check_factor_memory(std::string_view call, const Argument& factor,
 
 inline Status check_input_memory(const Call& call) noexcept {
   MATCHECK_TRY(check_factor_memory(call.name, call.a, call.quantized_a()));
-  if (!call.weights().detached) {
+  if (!call.weights.detached) {
     MATCHECK_TRY(check_factor_memory(call.name, call.b, call.quantized_b()));
   }
   return call.bias ? check_memory(call.name, *call.bias) : Status();

@@ -15,7 +15,7 @@
 namespace matcheck::detail::inline MATCHECK_MODE {
 
 inline OutputSpec output_spec(const Call& call, const Shape& shape) noexcept {
-  return {.kind = call.state.kind,
+  return {.kind = call.kind,
           .shape = shape,
           .a_dtype = call.a.tensor.dtype,
           .b_dtype = call.b.tensor.dtype,
@@ -73,7 +73,7 @@ inline Status check_output_is_separate(const Call& call, const TensorView& outpu
     return check_are_separate(call.name, {"output", output}, {input.name, footprint(*quantized)});
   };
   MATCHECK_TRY(check_against(call.a, call.quantized_a()));
-  if (!call.weights().detached) MATCHECK_TRY(check_against(call.b, call.quantized_b()));
+  if (!call.weights.detached) MATCHECK_TRY(check_against(call.b, call.quantized_b()));
   if (!call.bias || is_same_tensor(call.bias->tensor, output)) return {};
   return check_against(*call.bias, nullptr);
 }
@@ -92,6 +92,17 @@ inline Status check_quantized_output(const Call& call, const Shape& shape,
   MATCHECK_TRY(check_output(output_spec(call, shape), output.as_decoded()));
   MATCHECK_TRY(check_is_writable(call.name, {"output", output.codes.tensor}));
   return check_output_is_separate(call, footprint(output));
+}
+
+/// All of PyTorch's rules. With `quantized`, `output` is its as_decoded().
+inline Status check_call(const Call& call, const TensorView& output,
+                         const QuantizedState* quantized) noexcept {
+  const Result<Shape> shape = check_inputs(call);
+  if (!shape) return shape.status();
+  MATCHECK_TRY(check_input_memory(call));
+  if (quantized != nullptr) return check_quantized_output(call, *shape, *quantized);
+  MATCHECK_TRY(check_output(output_spec(call, *shape), output));
+  return check_output_is_separate(call, output);
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

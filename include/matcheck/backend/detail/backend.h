@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "matcheck/backend/detail/jobs.h"
+#include "matcheck/backend/detail/host_kernels.h"
+#include "matcheck/core/detail/progress.h"
 #include "matcheck/core/parallel_for.h"
 #include "matcheck/core/status.h"
 
@@ -35,7 +36,12 @@ struct TileScratch {
 
 /// One call's use of a backend: where its work runs, and the first failure.
 struct Stream {
+  [[nodiscard]] bool is_interrupted() const noexcept {
+    return progress != nullptr && progress->is_interrupted();
+  }
+
   ParallelFor parallel_for = {};
+  Progress* progress = nullptr;
   Status status = {};
   /// What a host backend's `add_to_total` has gathered.
   double total = 0;
@@ -53,8 +59,8 @@ class Backend {
 
   /// The type in which `project` and `apply` sum elements of `dtype`, in any order.
   [[nodiscard]] virtual DType sum_dtype(DType dtype) const noexcept = 0;
-  /// How many partial sums `recompute` keeps for each element when it is given this `b`.
-  [[nodiscard]] virtual int recompute_lanes(const Matrix& b) const noexcept = 0;
+  /// Null on a device.
+  [[nodiscard]] virtual const HostKernels* host_kernels() const noexcept = 0;
 
   virtual void project(const ProjectJob& job, Stream& stream) noexcept = 0;
   virtual void apply(const ApplyJob& job, Stream& stream) noexcept = 0;

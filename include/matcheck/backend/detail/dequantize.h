@@ -7,28 +7,16 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+#include <numeric>
 
+#include "matcheck/backend/detail/host_kernels.h"
 #include "matcheck/backend/detail/matrix.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/decode.h"
 #include "matcheck/core/detail/quantized_layout.h"
+#include "matcheck/core/detail/strict_math.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
-
-/// std::transform, in runs of a fixed length on a private copy, which compilers vectorise at -O2.
-template <class T, class Convert>
-void transform_in_runs(const T* source, std::int64_t count, float* values,
-                       const Convert& convert) noexcept {
-  constexpr std::int64_t kRun = 16;
-  std::int64_t done = 0;
-  for (; done + kRun <= count; done += kRun) {
-    std::array<T, kRun> run;
-    std::memcpy(run.data(), source + done, sizeof(run));
-    for (std::size_t i = 0; i < run.size(); ++i) (values + done)[i] = convert(run[i]);
-  }
-  std::transform(source + done, source + count, values + done, convert);
-}
 
 /// The entries of a part along one line of the codes.
 class PartLine {
@@ -47,15 +35,12 @@ class PartLine {
     stride_ = part.tensor.strides[last];
   }
 
-  /// Where the block that holds this element ends.
-  [[nodiscard]] std::int64_t block_end(std::int64_t along) const noexcept {
-    return (along / block_ + 1) * block_;
-  }
+  [[nodiscard]] std::int64_t block() const noexcept { return block_; }
 
   [[nodiscard]] float at(std::int64_t along) const noexcept {
     if (part_.is_constant) return static_cast<float>(part_.constant);
     const std::int64_t entry = first_ + along / block_ * stride_;
-    if (has_nibbles(part_)) return nibble_values()[nibble(entry)];
+    if (has_nibbles(part_)) return static_cast<float>(nibble_table()[nibble(entry)]) * code_unit();
     const std::byte* const address = data() + entry * size_bytes(part_.tensor.dtype);
     if (!part_.type) return static_cast<float>(read_number(part_.tensor.dtype, address).real);
     const int exponent = std::to_integer<int>(*address);
@@ -63,39 +48,48 @@ class PartLine {
                                               : power_of_two(exponent - 127));
   }
 
-  /// For the codes: `count` of them from `along` on.
-  void read(std::int64_t along, std::int64_t count, float* values) const noexcept {
-    const std::int64_t first = first_ + along * stride_;
-    if (has_nibbles(part_)) {
-      const std::array<float, 16>& table = nibble_values();
-      const std::int64_t pairs = stride_ == 1 && first % 2 == 0 ? count / 2 : 0;
-      const std::byte* const bytes = data() + first / 2;
-      const std::int64_t low = part_.order == NibbleOrder::kLowFirst ? 0 : 1;
-      for (std::int64_t pair = 0; pair < pairs; ++pair) {
-        const auto both = std::to_integer<std::size_t>(bytes[pair]);
-        values[2 * pair + low] = table[both & 15U];
-        values[2 * pair + 1 - low] = table[both >> 4U];
-      }
-      for (std::int64_t i = 2 * pairs; i < count; ++i)
-        values[i] = table[nibble(first + i * stride_)];
-      return;
+  /// The entries for `count` runs of `step` elements from `along` on. No run crosses a block's end.
+  void read(std::int64_t along, std::int64_t step, std::int64_t count, const HostKernels& kernels,
+            double* entries) const noexcept {
+    const DType dtype = part_.tensor.dtype;
+    if (along / block_ == (along + (count - 1) * step) / block_) {
+      std::fill_n(entries, count, at(along));
+    } else if (step == block_ && !part_.type && is_product_dtype(dtype)) {
+      const std::int64_t item_bytes = size_bytes(dtype);
+      kernels.fetch({data(), (first_ + along / block_ * stride_) * item_bytes, dtype, 1, count, 0,
+                     stride_ * item_bytes},
+                    entries);
+    } else {
+      for (std::int64_t run = 0; run < count; ++run) entries[run] = at(along + run * step);
     }
-    if (stride_ == 1 && is_int8(part_.tensor.dtype)) {
-      // Flipping the top bit turns a signed byte into an unsigned one that is 128 larger.
-      const int excess = part_.tensor.dtype == DType::kI8 ? 128 : 0;
-      return transform_in_runs(data() + first, count, values, [excess](std::byte code) {
-        return static_cast<float>((std::to_integer<int>(code) ^ excess) - excess);
+  }
+
+  /// Gives the job its codes, from `along` on. `spare` has room for them and two more.
+  void read_codes(std::int64_t along, const HostKernels& kernels, std::int8_t* spare,
+                  ScaleJob& job) const noexcept {
+    const std::int64_t first = first_ + along * stride_;
+    job.code_unit = code_unit();
+    if (stride_ == 1 && has_nibbles(part_)) {
+      const std::int64_t odd = first & 1;
+      kernels.unpack({data() + (first >> 1), ceil_div(job.count + odd, 2), &nibble_table(),
+                      part_.order == NibbleOrder::kLowFirst, spare});
+      job.codes = spare + odd;
+    } else if (stride_ == 1 && is_int8(part_.tensor.dtype)) {
+      job.codes = reinterpret_cast<const std::int8_t*>(data() + first);
+      job.is_unsigned = part_.tensor.dtype == DType::kU8;
+    } else if (has_nibbles(part_)) {
+      for (std::int64_t i = 0; i < job.count; ++i)
+        spare[i] = nibble_table()[nibble(first + i * stride_)];
+      job.codes = spare;
+    } else {
+      with_dtype(part_.tensor.dtype, [&](auto type) {
+        if constexpr (size_bytes(type()) == 1) {
+          for (std::int64_t i = 0; i < job.count; ++i) {
+            job.values[i] = static_cast<float>(decode<type()>(data() + first + i * stride_));
+          }
+        }
       });
     }
-    with_dtype(part_.tensor.dtype, [&](auto type) {
-      if constexpr (size_bytes(type()) == 1) {
-        const std::byte* const codes = data() + first;
-        const std::int64_t stride = stride_;
-        for (std::int64_t i = 0; i < count; ++i) {
-          values[i] = static_cast<float>(decode<type()>(codes + i * stride));
-        }
-      }
-    });
   }
 
   /// For a foreign format: the line's first byte.
@@ -111,11 +105,16 @@ class PartLine {
     return std::to_integer<std::size_t>(data()[entry >> 1]) >> (is_high ? 4U : 0U) & 15U;
   }
 
-  [[nodiscard]] const std::array<float, 16>& nibble_values() const noexcept {
-    static constexpr std::array<std::array<float, 16>, 3> kValues = {{
+  [[nodiscard]] float code_unit() const noexcept {
+    return part_.type == CodeType::kF4E2M1 ? 0.5F : 1;
+  }
+
+  /// In multiples of the code's unit.
+  [[nodiscard]] const std::array<std::int8_t, 16>& nibble_table() const noexcept {
+    static constexpr std::array<std::array<std::int8_t, 16>, 3> kValues = {{
         {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1},
         {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},
-        {0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6},
+        {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12},
     }};
     return kValues[static_cast<std::size_t>(*part_.type)];
   }
@@ -126,38 +125,68 @@ class PartLine {
   std::int64_t stride_ = 0;
 };
 
-inline void dequantize_affine(const QuantizedState& state, Aspect aspect, const Shape& index,
-                              std::int64_t first, std::int64_t count, float* values) noexcept {
-  const PartLine scales(state, state.quantization.scales, index);
-  const PartLine zero_points(state, state.quantization.zero_points, index);
-  const PartLine offsets(state, state.quantization.offsets, index);
-  const CodeRange range = range_of(state.codes);
-  if (aspect == Aspect::kValues || aspect == Aspect::kSaturation) {
-    PartLine(state, state.codes, index).read(first, count, values);
+/// The most codes that are scaled at once, which keeps them in the L1 cache.
+inline constexpr std::int64_t kScaledCodes = 2048;
+
+/// Cuts `count` codes of a line into ScaleJobs that lack only codes and values, and calls
+/// `visit(job, along)` for each.
+template <class Visit>
+void for_each_scaling(const QuantizedState& state, const Shape& index, std::int64_t count,
+                      const HostKernels& kernels, const Visit& visit) noexcept {
+  constexpr std::int64_t kBlocks = 128;
+  const std::array parts = {PartLine(state, state.quantization.scales, index),
+                            PartLine(state, state.quantization.zero_points, index),
+                            PartLine(state, state.quantization.offsets, index)};
+  const std::int64_t length = state.shape()[index.rank() - 1];
+  std::int64_t block = 0;
+  for (const PartLine& part : parts) {
+    if (part.block() < length) block = std::gcd(block, part.block());
   }
-  for (std::int64_t along = first, end = first; along < first + count; along = end) {
-    end = std::min({first + count, scales.block_end(along), zero_points.block_end(along),
-                    offsets.block_end(along)});
-    const float scale = scales.at(along);
-    const float zero_point = zero_points.at(along);
-    const float offset = offsets.at(along);
-    const auto replace = [&](const auto& with) {
-      float* const block = values + (along - first);
-      transform_in_runs(block, end - along, block, with);
-    };
-    if (aspect == Aspect::kValues) {
-      replace([=](float code) { return (code - zero_point) * scale + offset; });
-    } else if (aspect == Aspect::kSaturation) {
-      const float up = scale < 0 ? -1 : 1;
-      replace([&](double code) {
-        return code == range.highest ? up : code == range.lowest ? -up : 0;
-      });
-    } else {
-      std::fill_n(values + (along - first), end - along,
-                  aspect == Aspect::kSteps ? std::abs(scale) * static_cast<float>(range.step)
-                                           : std::abs(scale * zero_point) + std::abs(offset));
+  if (block == 0) block = length;
+  std::array<std::array<double, kBlocks>, 3> entries;
+  const std::int64_t first = index[index.rank() - 1];
+  for (std::int64_t along = first, run = 0; along < first + count; along += run) {
+    const std::int64_t skipped = along % block;
+    run = std::min({first + count - along, kScaledCodes, kBlocks * block - skipped});
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+      parts[part].read(along - skipped, block, ceil_div(skipped + run, block), kernels,
+                       entries[part].data());
     }
+    visit(ScaleJob{run, block, skipped, entries[0].data(), entries[1].data(), entries[2].data()},
+          along);
   }
+}
+
+inline double offset_of(const ScaleJob& job, std::int64_t block) noexcept {
+  return std::abs(job.scales[block] * job.zero_points[block]) + std::abs(job.offsets[block]);
+}
+
+inline void dequantize_affine(const QuantizedState& state, Aspect aspect, const Shape& index,
+                              std::int64_t count, const HostKernels& kernels,
+                              float* values) noexcept {
+  const PartLine codes(state, state.codes, index);
+  for_each_scaling(state, index, count, kernels, [&](ScaleJob job, std::int64_t along) {
+    job.values = values + (along - index[index.rank() - 1]);
+    if (aspect == Aspect::kValues) {
+      std::array<std::int8_t, kScaledCodes + 2> spare;
+      codes.read_codes(along, kernels, spare.data(), job);
+      return kernels.scale(job);
+    }
+    const CodeRange range = range_of(state.codes);
+    for (std::int64_t i = 0, block = 0; i < job.count; ++block) {
+      const std::int64_t end = std::min(job.count, (block + 1) * job.block - job.skipped);
+      const double scale = job.scales[block];
+      const double size =
+          aspect == Aspect::kSteps ? std::abs(scale) * range.step : offset_of(job, block);
+      std::fill(job.values + i, job.values + end, static_cast<float>(size));
+      for (; aspect == Aspect::kSaturation && i < end; ++i) {
+        const double code = codes.at(along + i);
+        const float up = scale < 0 ? -1 : 1;
+        job.values[i] = code == range.highest ? up : code == range.lowest ? -up : 0;
+      }
+      i = end;
+    }
+  });
 }
 
 /// The offsets of a foreign format are unknown, so its values stand for them: no block's minimum
@@ -182,32 +211,50 @@ inline void dequantize_blocks(const QuantizedState& state, const Shape& index, s
   }
 }
 
-/// Writes the elements of one row of a quantised matrix.
-inline void dequantize_row(const Matrix& x, std::int64_t row, float* values) noexcept {
+/// Calls `visit(index, done, count)` for each stretch of a row that lies along one line of codes.
+template <class Visit>
+void for_each_stretch(const Matrix& x, std::int64_t row, const Visit& visit) noexcept {
   constexpr std::int64_t kItemBytes = sizeof(float);
-  const QuantizedState& state = x.quantized();
-  const int last = state.shape().rank() - 1;
+  const Shape& shape = x.quantized().shape();
+  const int last = shape.rank() - 1;
   for (std::int64_t done = 0, run = 0; done < x.columns; done += run) {
     const std::int64_t bytes =
         x.offset_bytes + row * x.row_stride_bytes + done * x.column_stride_bytes;
-    const Shape index = unravel(bytes / kItemBytes, state.shape());
-    run =
-        x.has_contiguous_rows() ? std::min(x.columns - done, state.shape()[last] - index[last]) : 1;
-    if (state.format) {
-      dequantize_blocks(state, index, index[last], run, values + done);
-    } else {
-      dequantize_affine(state, x.aspect, index, index[last], run, values + done);
-    }
+    const Shape index = unravel(bytes / kItemBytes, shape);
+    run = x.has_contiguous_rows() ? std::min(x.columns - done, shape[last] - index[last]) : 1;
+    visit(index, done, run);
   }
 }
 
+/// Requires codes with known scales.
+inline double largest_offset(const Matrix& x, std::int64_t row,
+                             const HostKernels& kernels) noexcept {
+  double largest = 0;
+  for_each_stretch(x, row, [&](const Shape& index, std::int64_t /*done*/, std::int64_t count) {
+    for_each_scaling(x.quantized(), index, count, kernels, [&](const ScaleJob& job, std::int64_t) {
+      const std::int64_t blocks = ceil_div(job.skipped + job.count, job.block);
+      for (std::int64_t block = 0; block < blocks; ++block) {
+        largest = max_magnitude(largest, offset_of(job, block));
+      }
+    });
+  });
+  return largest;
+}
+
 /// Decodes a quantised matrix into `values`, in the order in which its codes lie.
-inline Matrix dequantize(const Matrix& x, float* values) noexcept {
+inline Matrix dequantize(const Matrix& x, const HostKernels& kernels, float* values) noexcept {
   constexpr std::int64_t kItemBytes = sizeof(float);
   const bool by_column = x.has_contiguous_columns() && !x.has_contiguous_rows();
   const Matrix lines = by_column ? x.transposed() : x;
   for (std::int64_t line = 0; line < lines.rows; ++line) {
-    dequantize_row(lines, line, values + line * lines.columns);
+    for_each_stretch(lines, line, [&](const Shape& index, std::int64_t done, std::int64_t count) {
+      float* const stretch = values + line * lines.columns + done;
+      if (x.quantized().format) {
+        dequantize_blocks(x.quantized(), index, index[index.rank() - 1], count, stretch);
+      } else {
+        dequantize_affine(x.quantized(), x.aspect, index, count, kernels, stretch);
+      }
+    });
   }
   const Matrix plain = {
       values, 0, DType::kF32, lines.rows, lines.columns, lines.columns * kItemBytes, kItemBytes};

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
+#include <numeric>
 #include <string_view>
 
 #include "matcheck/backend/detail/backend.h"
@@ -16,20 +18,6 @@
 #include "matcheck/core/detail/strict_math.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
-
-/// Serial kernels for host memory. `project` and `apply` multiply the tensor by `scale` first, and
-/// write sums of squares where the jobs ask for norms.
-struct HostKernels {
-  std::string_view (*name)();
-  DType (*sum_dtype)(DType);
-  int (*recompute_lanes)(const Matrix& b);
-  void (*project)(const ProjectJob&, double scale);
-  void (*apply)(const ApplyJob&, double scale);
-  void (*recompute)(const RecomputeJob&, int lanes);
-  void (*difference)(const RowDifferenceJob&);
-  void (*magnitudes)(const MagnitudeJob&);
-  void (*fetch)(const Matrix&, double* values);
-};
 
 /// The sums of squares that a type holds accurately, and the factors that bring any other row of
 /// finite numbers there. The window leaves 2^46 above the smallest normal square of a float, so
@@ -61,84 +49,47 @@ class HostBackend final : public Backend {
   [[nodiscard]] DType sum_dtype(DType dtype) const noexcept override {
     return kernels_.sum_dtype(dtype);
   }
-  [[nodiscard]] int recompute_lanes(const Matrix& b) const noexcept override {
-    return kernels_.recompute_lanes(b.is_quantized() ? b.take_columns(0, 1) : b);
-  }
+  [[nodiscard]] const HostKernels* host_kernels() const noexcept override { return &kernels_; }
 
   MATCHECK_PASSING_PATH void project(const ProjectJob& job, Stream& stream) noexcept override {
-    if (job.x.is_quantized()) return QuantizedJobs(*this, stream).project(job);
-    const std::int64_t groups = job.groups;
-    reduce_rows(
-        job.x, stream,
-        [&](std::int64_t first, std::int64_t count, double scale) {
-          kernels_.project({job.x.take_rows(first, count), job.coefficients, job.groups,
-                            job.sums + first * groups, job.norms + first * groups},
-                           scale);
-        },
-        [&](std::int64_t row) {
-          double largest = 0;
-          for (std::int64_t g = 0; g < groups; ++g) {
-            largest = max_magnitude(largest, job.norms[row * groups + g]);
-          }
-          return largest;
-        },
-        [&](std::int64_t first, std::int64_t count, double unscale) {
-          unscale_sums(job.sums + first * groups, count * groups, unscale);
-          unscale_squares(job.norms + first * groups, count * groups, unscale);
-        });
+    if (job.batch.count == 1) return project_one(job, stream);
+    for_each_matrix(job, job.x, stream,
+                    [&](const ProjectJob& one, Stream& own) { project_one(one, own); });
   }
 
   MATCHECK_PASSING_PATH void apply(const ApplyJob& job, Stream& stream) noexcept override {
-    if (job.a.is_quantized()) return QuantizedJobs(*this, stream).apply(job);
-    const std::int64_t groups = job.table.groups;
-    reduce_rows(
-        job.a, stream,
-        [&](std::int64_t first, std::int64_t count, double scale) {
-          kernels_.apply({job.a.take_rows(first, count), job.table, job.sums + first * groups,
-                          job.term_norms + first, job.row_norms + first},
-                         scale);
-        },
-        [&](std::int64_t row) { return job.row_norms[row]; },
-        [&](std::int64_t first, std::int64_t count, double unscale) {
-          unscale_sums(job.sums + first * groups, count * groups, unscale);
-          unscale_squares(job.term_norms + first, count, unscale);
-          unscale_squares(job.row_norms + first, count, unscale);
-        });
+    if (job.batch.count == 1) return apply_one(job, stream);
+    for_each_matrix(job, job.a, stream,
+                    [&](const ApplyJob& one, Stream& own) { apply_one(one, own); });
   }
 
   void recompute(const RecomputeJob& job, Stream& stream) noexcept override {
-    const int lanes = recompute_lanes(job.b);
-    if (job.b.is_quantized()) {
-      return QuantizedJobs(*this, stream).recompute(job, [&](const RecomputeJob& part) {
-        kernels_.recompute(part, lanes);
-      });
-    }
-    const std::int64_t task_columns = job.b.has_contiguous_rows() ? 1024 : 64;
-    in_tasks(job.b.columns, task_columns, stream.parallel_for,
-             [&](std::int64_t first, std::int64_t count) {
-               kernels_.recompute(
-                   {job.a, job.a_rows, job.b.take_columns(first, count), job.result_stride,
-                    job.sums + first, job.term_sums + first, job.partial_sums + first},
-                   lanes);
-             });
+    if (job.b.is_quantized()) return QuantizedJobs(*this, stream).recompute(job);
+    // A few rows wait for memory, so they read B in long runs. Many need their sums in the cache.
+    const std::int64_t wanted = job.b.has_contiguous_rows() && job.a_rows < 8 ? 960 : 96;
+    // An interruption waits for a task, which this many terms keep under a tenth of a second.
+    constexpr std::int64_t kMostTerms = 1 << 27;
+    const std::int64_t task_columns =
+        std::clamp<std::int64_t>(kMostTerms / (job.a_rows * job.b.rows + 1), 1, wanted);
+    in_tasks(job.b.columns, task_columns, stream, [&](std::int64_t first, std::int64_t count) {
+      kernels_.recompute(job.with_columns(job.b.take_columns(first, count), first));
+    });
   }
 
   void difference(const DifferenceJob& job, Stream& stream) noexcept override {
-    run_difference(job, kernels_.difference, stream.parallel_for);
+    run_difference(job, kernels_.difference, stream);
   }
 
   void magnitudes(const MagnitudeJob& job, Stream& stream) noexcept override {
     if (job.x.is_quantized()) return QuantizedJobs(*this, stream).magnitudes(job);
-    in_tasks(job.x.rows, rows_per_task(job.x), stream.parallel_for,
-             [&](std::int64_t first, std::int64_t count) {
-               kernels_.magnitudes(
-                   {job.x.take_rows(first, count), job.sums + first, job.maxima + first});
-             });
+    in_tasks(job.x.rows, rows_per_task(job.x), stream, [&](std::int64_t first, std::int64_t count) {
+      kernels_.magnitudes({job.x.take_rows(first, count), job.sums + first, job.maxima + first});
+    });
   }
 
   void add_to_total(const Matrix& x, Stream& stream) noexcept override {
     split_long_rows(x, [&](const Matrix& piece) {
-      stream.total += run_absolute_sum(piece, kernels_.magnitudes, stream.parallel_for);
+      stream.total += run_absolute_sum(piece, kernels_.magnitudes, stream);
     });
   }
 
@@ -185,31 +136,83 @@ class HostBackend final : public Backend {
     }
   }
 
-  /// Runs `reduce` on every row, and again with a scale on each run of rows out of range.
-  template <class Reduce, class Squares, class Unscale>
-  void reduce_rows(const Matrix& x, Stream& stream, const Reduce& reduce, const Squares& squares,
-                   const Unscale& unscale) const noexcept {
+  void project_one(const ProjectJob& job, Stream& stream) noexcept {
+    if (job.x.is_quantized()) return QuantizedJobs(*this, stream).project(job);
+    const std::int64_t at_once = rows_per_task(job.x);
+    if (job.x.rows <= at_once) return project_rows(job);
+    // Each task has column sums of its own, so with those there are few tasks, and long.
+    const bool sums_columns = job.columns.lines != nullptr;
+    const std::int64_t per_task =
+        sums_columns ? round_up(ceil_div(job.x.rows, job.columns.tasks), at_once) : at_once;
+    in_tasks(job.x.rows, per_task, stream, [&](std::int64_t first, std::int64_t count) {
+      for (std::int64_t done = 0; done < count && !stream.is_interrupted(); done += at_once) {
+        ProjectJob part = job.take_rows(first + done, std::min(at_once, count - done));
+        part.columns.lines = advanced_by_bytes(
+            job.columns.lines, first / per_task * ColumnSums::kLines * job.columns.line_bytes);
+        project_rows(part);
+      }
+    });
+  }
+
+  void apply_one(const ApplyJob& job, Stream& stream) noexcept {
+    if (job.a.is_quantized()) return QuantizedJobs(*this, stream).apply(job);
+    const std::int64_t per_task = rows_per_task(job.a);
+    if (job.a.rows <= per_task) return apply_rows(job);
+    in_tasks(job.a.rows, per_task, stream, [&](std::int64_t first, std::int64_t count) {
+      apply_rows(job.take_rows(first, count));
+    });
+  }
+
+  void project_rows(const ProjectJob& job) const noexcept {
+    const std::int64_t groups = job.groups;
+    kernels_.project(job, 1);
+    const auto squares = [&](std::int64_t row) {
+      return std::accumulate(job.norms + row * groups, job.norms + (row + 1) * groups, 0.0);
+    };
+    for_each_range(job.x, squares, [&](std::int64_t first, std::int64_t count, double scale) {
+      if (scale != 1) {
+        ProjectJob part = job.take_rows(first, count);
+        part.columns = {};
+        kernels_.project(part, scale);
+      }
+      take_roots(job.norms + first * groups, count * groups);
+      unscale({job.sums + first * groups, job.norms + first * groups}, count * groups, scale);
+    });
+  }
+
+  void apply_rows(const ApplyJob& job) const noexcept {
+    kernels_.apply(job, 1);
+    const auto squares = [&](std::int64_t row) { return job.row_norms[row]; };
+    for_each_range(job.a, squares, [&](std::int64_t first, std::int64_t count, double scale) {
+      if (scale != 1) kernels_.apply(job.take_rows(first, count), scale);
+      take_roots(job.term_norms + first, count);
+      take_roots(job.row_norms + first, count);
+      unscale({job.sums + first * job.table.groups}, count * job.table.groups, scale);
+      unscale({job.term_norms + first, job.row_norms + first}, count, scale);
+    });
+  }
+
+  /// Calls `visit(first, count, scale)` for each run of rows that one scale brings into range.
+  template <class Squares, class Visit>
+  void for_each_range(const Matrix& x, const Squares& squares, const Visit& visit) const noexcept {
     const SquareRange range = SquareRange::of(sum_dtype(x.dtype));
-    in_tasks(x.rows, rows_per_task(x), stream.parallel_for,
-             [&](std::int64_t first, std::int64_t count) {
-               reduce(first, count, 1.0);
-               for (std::int64_t row = first, end = first; row < first + count; row = end) {
-                 const double scale = range.scale_for(squares(end++));
-                 while (end < first + count && range.scale_for(squares(end)) == scale) ++end;
-                 if (scale != 1) reduce(row, end - row, scale);
-                 unscale(row, end - row, opaque(1 / scale));
-               }
-             });
+    for (std::int64_t row = 0, end = 0; row < x.rows; row = end) {
+      const double scale = range.scale_for(squares(end++));
+      while (end < x.rows && range.scale_for(squares(end)) == scale) ++end;
+      visit(row, end - row, scale);
+    }
   }
 
-  static void unscale_sums(double* sums, std::int64_t count, double unscale) noexcept {
-    if (unscale == 1) return;
-    for (std::int64_t index = 0; index < count; ++index) sums[index] *= unscale;
+  static void take_roots(double* squares, std::int64_t count) noexcept {
+    std::transform(squares, squares + count, squares, [](double x) { return std::sqrt(x); });
   }
 
-  static void unscale_squares(double* squares, std::int64_t count, double unscale) noexcept {
-    for (std::int64_t index = 0; index < count; ++index) {
-      squares[index] = std::sqrt(squares[index]) * unscale;
+  static void unscale(std::initializer_list<double*> arrays, std::int64_t count,
+                      double scale) noexcept {
+    if (scale == 1) return;
+    const double inverse = opaque(1 / scale);
+    for (double* const values : arrays) {
+      for (std::int64_t index = 0; index < count; ++index) values[index] *= inverse;
     }
   }
 

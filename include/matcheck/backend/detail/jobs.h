@@ -26,6 +26,42 @@ inline constexpr double kUnmeasured = -1;
 inline constexpr std::int64_t kCoefficientPadding = Matrix::kLinePadding;
 /// No coefficient is smaller, so a kernel can fold a scale factor into it without underflow.
 inline constexpr double kSmallestCoefficient = 0x1p-40;
+inline constexpr double kLargestCoefficient = 1.28;
+
+template <class T>
+T* advanced_by_bytes(T* pointer, std::int64_t bytes) noexcept {
+  if (pointer == nullptr) return nullptr;
+  return reinterpret_cast<T*>(const_cast<char*>(reinterpret_cast<const char*>(pointer)) + bytes);
+}
+
+/// Repeats a job on several matrices of one shape. Each one's rows of results follow the last's.
+struct Batch {
+  std::int64_t count = 1;
+  std::int64_t matrix_stride_bytes = 0;
+  /// How far the job's coefficients, table and column sums move on; 0 if all matrices share them.
+  std::int64_t checksum_stride_bytes = 0;
+};
+
+/// What a projection of floats on the host also adds up down each column j: x[row, j]^2 in line 0
+/// and, if there are factors, factors[r][row] * x[row, j] in line 1 + r. Nothing is scaled, so they
+/// may leave the range of their type, which is the backend's `sum_dtype`.
+struct ColumnSums {
+  static constexpr int kFactorLines = 2;
+  static constexpr int kLines = 1 + kFactorLines;
+
+  /// kLines padded lines for each task, which the caller zeroes before and adds up afterwards.
+  std::byte* lines = nullptr;
+  std::int64_t line_bytes = 0;
+  std::int64_t tasks = 1;
+  /// Null, or kFactorLines padded lines.
+  const float* factors = nullptr;
+  std::int64_t factor_stride = 0;
+
+  template <class T>
+  [[nodiscard]] T* line(std::int64_t index) const noexcept {
+    return reinterpret_cast<T*>(lines + index * line_bytes);
+  }
+};
 
 /// For each row and each group g, over the columns j with j mod groups = g: the sum and the L2 norm
 /// of coefficients[j] * x[row, j].
@@ -39,8 +75,32 @@ struct ProjectJob {
   int groups;
   double* sums;
   double* norms;
+  Batch batch = {};
   /// On a device, the coefficients if they are already there. Read only during the call.
   const Matrix* device_coefficients = nullptr;
+  ColumnSums columns = {};
+
+  [[nodiscard]] ProjectJob take_rows(std::int64_t first, std::int64_t count) const noexcept {
+    ProjectJob part = *this;
+    part.x = x.take_rows(first, count);
+    part.sums += first * groups;
+    part.norms += first * groups;
+    if (columns.factors != nullptr) part.columns.factors += first;
+    return part;
+  }
+
+  [[nodiscard]] ProjectJob take_matrix(std::int64_t index) const noexcept {
+    const std::int64_t bytes = index * batch.checksum_stride_bytes;
+    ProjectJob one = *this;
+    one.batch = {};
+    one.x.offset_bytes += index * batch.matrix_stride_bytes;
+    one.sums += index * x.rows * groups;
+    one.norms += index * x.rows * groups;
+    one.coefficients = advanced_by_bytes(coefficients, bytes);
+    one.columns.lines = advanced_by_bytes(columns.lines, bytes);
+    one.columns.factors = advanced_by_bytes(columns.factors, bytes);
+    return one;
+  }
 };
 
 /// The projection of B, laid out so that a kernel reads it as one stream.
@@ -66,12 +126,20 @@ struct ChecksumTable {
   [[nodiscard]] constexpr std::int64_t band_values() const noexcept {
     return ceil_div(depth, kBlockDepth) * kBlockValues;
   }
+  [[nodiscard]] constexpr std::int64_t bytes() const noexcept {
+    return bands() * band_values() * size_bytes(dtype);
+  }
   /// Where a line's value for k lies within its band.
   static constexpr std::int64_t position(int line, std::int64_t k) noexcept {
     return k / kBlockDepth * kBlockValues + line * kBlockDepth + k % kBlockDepth;
   }
   [[nodiscard]] constexpr std::int64_t sum_position(int group, std::int64_t k) const noexcept {
     return group / kBandGroups * band_values() + position(group % kBandGroups, k);
+  }
+
+  [[nodiscard]] double at(std::int64_t position) const noexcept {
+    return dtype == DType::kF64 ? static_cast<const double*>(values)[position]
+                                : static_cast<double>(static_cast<const float*>(values)[position]);
   }
 
   /// Writes the form that a device keeps, Matrix::lines(dtype, groups + 1, depth): a line for each
@@ -100,12 +168,35 @@ struct ApplyJob {
   double* sums;
   double* term_norms;
   double* row_norms;
+  Batch batch = {};
   /// On a device, the table's lines if they are already there; `table.values` is then unused.
   const Matrix* device_table = nullptr;
+
+  [[nodiscard]] ApplyJob take_rows(std::int64_t first, std::int64_t count) const noexcept {
+    ApplyJob part = with_results_from(first);
+    part.a = a.take_rows(first, count);
+    return part;
+  }
+
+  [[nodiscard]] ApplyJob take_matrix(std::int64_t index) const noexcept {
+    ApplyJob one = with_results_from(index * a.rows);
+    one.batch = {};
+    one.a.offset_bytes += index * batch.matrix_stride_bytes;
+    one.table.values = advanced_by_bytes(table.values, index * batch.checksum_stride_bytes);
+    return one;
+  }
+
+  [[nodiscard]] ApplyJob with_results_from(std::int64_t row) const noexcept {
+    ApplyJob rest = *this;
+    rest.sums += row * table.groups;
+    rest.term_norms += row;
+    rest.row_norms += row;
+    return rest;
+  }
 };
 
-/// Each element of a * b in double precision, with the sums of |terms| and of |partial sums|.
-/// The backend deals the terms in turn onto as many partial sums as it likes, from 1 to 64.
+/// Each element of a * b in double precision, with the sum of its |terms| and a low estimate of the
+/// sum of its |partial sums|, in an order of the backend's choice.
 struct RecomputeJob {
   /// Row-major [a_rows, b.rows], on the host.
   const double* a;
@@ -116,6 +207,11 @@ struct RecomputeJob {
   double* sums;
   double* term_sums;
   double* partial_sums;
+
+  /// The job for `part`, which stands for columns of b from `first` on.
+  [[nodiscard]] RecomputeJob with_columns(const Matrix& part, std::int64_t first) const noexcept {
+    return {a, a_rows, part, result_stride, sums + first, term_sums + first, partial_sums + first};
+  }
 };
 
 /// An element of a * b, summed in the narrowest type.

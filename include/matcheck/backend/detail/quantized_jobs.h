@@ -16,21 +16,29 @@ class QuantizedJobs {
  public:
   /// The stream must have its `tiles`.
   QuantizedJobs(Backend& backend, Stream& stream) noexcept
-      : backend_(backend), stream_(stream), tiles_(stream.tiles) {}
+      : backend_(backend),
+        kernels_(*backend.host_kernels()),
+        stream_(stream),
+        tiles_(stream.tiles) {}
 
   MATCHECK_RARE void project(const ProjectJob& job) const noexcept {
     std::fill_n(job.sums, job.x.rows * job.groups, 0.0);
     std::fill_n(job.norms, job.x.rows * job.groups, 0.0);
-    for_each_tile(
-        job.x, job.groups, [&](const Matrix& tile, std::int64_t row, std::int64_t column) {
-          backend_.project({tile, job.coefficients + column, job.groups, tiles_.sums, tiles_.norms},
-                           stream_);
-          for (std::int64_t slot = 0; slot < tile.rows * job.groups; ++slot) {
-            job.sums[row * job.groups + slot] += tiles_.sums[slot];
-            // The square of a float always fits a double.
-            job.norms[row * job.groups + slot] += tiles_.norms[slot] * tiles_.norms[slot];
-          }
-        });
+    for_each_tile(job.x, job.groups,
+                  [&](const Matrix& tile, std::int64_t row, std::int64_t column) {
+                    ProjectJob part = {tile, job.coefficients + column, job.groups, tiles_.sums,
+                                       tiles_.norms};
+                    part.columns = job.take_rows(row, tile.rows).columns;
+                    part.columns.tasks = 1;
+                    part.columns.lines = advanced_by_bytes(
+                        part.columns.lines, column * size_bytes(backend_.sum_dtype(tile.dtype)));
+                    backend_.project(part, stream_);
+                    for (std::int64_t slot = 0; slot < tile.rows * job.groups; ++slot) {
+                      job.sums[row * job.groups + slot] += tiles_.sums[slot];
+                      // The square of a float always fits a double.
+                      job.norms[row * job.groups + slot] += tiles_.norms[slot] * tiles_.norms[slot];
+                    }
+                  });
     std::transform(job.norms, job.norms + job.x.rows * job.groups, job.norms,
                    [](double squares) { return std::sqrt(squares); });
   }
@@ -38,6 +46,14 @@ class QuantizedJobs {
   void magnitudes(const MagnitudeJob& job) const noexcept {
     std::fill_n(job.sums, job.x.rows, 0.0);
     std::fill_n(job.maxima, job.x.rows, 0.0);
+    if (job.x.aspect == Aspect::kOffsets && !job.x.quantized().format &&
+        job.x.has_contiguous_rows()) {
+      // Only the largest offset is ever used, and finding it needs no more than the blocks.
+      for (std::int64_t row = 0; row < job.x.rows && !stream_.is_interrupted(); ++row) {
+        job.maxima[row] = largest_offset(job.x, row, kernels_);
+      }
+      return;
+    }
     for_each_tile(job.x, 1, [&](const Matrix& tile, std::int64_t first, std::int64_t /*column*/) {
       backend_.magnitudes({tile, tiles_.sums, tiles_.norms}, stream_);
       for (std::int64_t row = 0; row < tile.rows; ++row) {
@@ -49,18 +65,15 @@ class QuantizedJobs {
 
   MATCHECK_RARE void apply(const ApplyJob& job) const noexcept {
     for_each_band(job.a, [&](const Matrix& band, std::int64_t row) {
-      backend_.apply({band, job.table, job.sums + row * job.table.groups, job.term_norms + row,
-                      job.row_norms + row},
-                     stream_);
+      ApplyJob part = job.with_results_from(row);
+      part.a = band;
+      backend_.apply(part, stream_);
     });
   }
 
-  /// Calls `recompute(part)` with jobs on plain matrices.
-  template <class Recompute>
-  void recompute(const RecomputeJob& job, const Recompute& recompute) const noexcept {
+  void recompute(const RecomputeJob& job) const noexcept {
     for_each_band(job.b.transposed(), [&](const Matrix& band, std::int64_t column) {
-      recompute(RecomputeJob{job.a, job.a_rows, band.transposed(), job.result_stride,
-                             job.sums + column, job.term_sums + column, job.partial_sums + column});
+      kernels_.recompute(job.with_columns(band.transposed(), column));
     });
   }
 
@@ -85,9 +98,9 @@ class QuantizedJobs {
     const std::int64_t columns = TileScratch::kValues / rows;
     for (std::int64_t column = 0; column < x.columns; column += columns) {
       const Matrix strip = x.take_columns(column, std::min(columns, x.columns - column));
-      for (std::int64_t row = 0; row < x.rows; row += rows) {
+      for (std::int64_t row = 0; row < x.rows && !stream_.is_interrupted(); row += rows) {
         const Matrix tile = strip.take_rows(row, std::min(rows, x.rows - row));
-        visit(dequantize(tile, tiles_.values), row, column);
+        visit(dequantize(tile, kernels_, tiles_.values), row, column);
       }
     }
   }
@@ -96,12 +109,14 @@ class QuantizedJobs {
   template <class Visit>
   void for_each_band(const Matrix& x, const Visit& visit) const noexcept {
     const std::int64_t rows = std::max<std::int64_t>(TileScratch::kValues / (x.columns + 1), 1);
-    for (std::int64_t row = 0; row < x.rows; row += rows) {
-      visit(dequantize(x.take_rows(row, std::min(rows, x.rows - row)), tiles_.values), row);
+    for (std::int64_t row = 0; row < x.rows && !stream_.is_interrupted(); row += rows) {
+      visit(dequantize(x.take_rows(row, std::min(rows, x.rows - row)), kernels_, tiles_.values),
+            row);
     }
   }
 
   Backend& backend_;
+  const HostKernels& kernels_;
   Stream& stream_;
   const TileScratch& tiles_;
 };

@@ -15,12 +15,14 @@ namespace matcheck::detail {
 class Queue {
  public:
   Queue(Backend& backend, const ParallelFor& parallel_for, Progress* progress = nullptr) noexcept
-      : backend_(&backend), progress_(progress) {
+      : backend_(&backend) {
     stream_.parallel_for = parallel_for;
+    stream_.progress = progress;
   }
   Queue(std::shared_ptr<Accelerator> accelerator, std::string_view call, const Allocator& allocator,
-        const ParallelFor& parallel_for) noexcept {
+        const ParallelFor& parallel_for, Progress* progress) noexcept {
     stream_.parallel_for = parallel_for;
+    stream_.progress = progress;
     Session& session = accelerator->open(call, allocator, stream_);
     backend_ = &session;
     session_ = {&session, Closer{std::move(accelerator)}};
@@ -38,14 +40,16 @@ class Queue {
   void fetch_bytes(const Matrix& x, std::byte* bytes) noexcept {
     backend_->fetch_bytes(x, bytes, stream_);
   }
-  [[nodiscard]] bool finish() noexcept { return backend_->finish(stream_); }
-
-  void count_judged(std::int64_t elements) noexcept {
-    if (progress_ != nullptr) progress_->add(elements);
+  [[nodiscard]] bool finish() noexcept {
+    if (!backend_->finish(stream_)) return false;
+    if (!stream_.is_interrupted()) return true;
+    stream_.status = interruption();
+    return false;
   }
 
-  /// Sends later jobs to another backend for the same device, and returns the one used so far.
-  Backend& switch_to(Backend& backend) noexcept { return *std::exchange(backend_, &backend); }
+  void count_judged(std::int64_t elements) const noexcept {
+    if (stream_.progress != nullptr) stream_.progress->add(elements);
+  }
 
   [[nodiscard]] Backend& backend() const noexcept { return *backend_; }
   /// Null on the host.
@@ -63,7 +67,6 @@ class Queue {
   };
 
   Backend* backend_ = nullptr;
-  Progress* progress_ = nullptr;
   Stream stream_;
   std::unique_ptr<Session, Closer> session_;
 };

@@ -3,11 +3,10 @@
 // The portable backend: plain loops in double precision, which every other backend must agree with.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdint>
-#include <numeric>
 #include <string_view>
+#include <utility>
 
 #include "matcheck/backend/detail/host_backend.h"
 #include "matcheck/backend/detail/reference_compare.h"
@@ -16,9 +15,6 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 namespace reference {
-
-/// A multiple of 8 and of 3, so that the partial sums show terms that repeat with such periods.
-inline constexpr int kLanes = 24;
 
 /// Calls `visit(row, column, value)` for every element, in the order of memory where there is one.
 /// Within a row, columns always ascend.
@@ -45,6 +41,13 @@ inline void project(const ProjectJob& job, double scale) noexcept {
     const std::int64_t slot = row * job.groups + (column & (job.groups - 1));
     job.sums[slot] += weighted;
     job.norms[slot] += weighted * weighted;
+    const ColumnSums& columns = job.columns;
+    if (columns.lines == nullptr) return;
+    columns.line<double>(0)[column] += value * value;
+    for (int r = 0; columns.factors != nullptr && r < ColumnSums::kFactorLines; ++r) {
+      columns.line<double>(1 + r)[column] +=
+          static_cast<double>(columns.factors[r * columns.factor_stride + row]) * value;
+    }
   });
 }
 
@@ -72,29 +75,65 @@ inline void apply(const ApplyJob& job, double scale) noexcept {
                                         : apply_table<float>(job, scale);
 }
 
-inline void recompute(const RecomputeJob& job, int /*lanes*/) noexcept {
-  // Columns go in strips, so that a row-major B is read a cache line at a time.
-  constexpr std::int64_t kStrip = 16;
-  for (std::int64_t first = 0; first < job.b.columns; first += kStrip) {
-    const Matrix strip = job.b.take_columns(first, std::min(kStrip, job.b.columns - first));
-    for (std::int64_t row = 0; row < job.a_rows; ++row) {
-      const std::int64_t start = row * job.result_stride + first;
-      std::fill_n(job.term_sums + start, strip.columns, 0.0);
-      std::fill_n(job.partial_sums + start, strip.columns, 0.0);
-      std::array<double, kStrip* kLanes> lanes = {};
-      for_each_element(strip, [&](std::int64_t k, std::int64_t column, double b) {
-        const double term = job.a[row * strip.rows + k] * b;
-        double& lane = *(lanes.data() + column * kLanes + k % kLanes);
-        lane += term;
-        job.term_sums[start + column] += std::abs(term);
-        job.partial_sums[start + column] += std::abs(lane);
-      });
-      for (std::int64_t column = 0; column < strip.columns; ++column) {
-        const double* const own = lanes.data() + column * kLanes;
-        job.sums[start + column] = std::accumulate(own, own + kLanes, 0.0);
-      }
+inline void recompute(const RecomputeJob& job) noexcept {
+  for (std::int64_t row = 0; row < job.a_rows; ++row) {
+    const std::int64_t start = row * job.result_stride;
+    for (double* const results : {job.sums, job.term_sums, job.partial_sums}) {
+      std::fill_n(results + start, job.b.columns, 0.0);
+    }
+    for_each_element(job.b, [&](std::int64_t k, std::int64_t column, double b) {
+      const double term = job.a[row * job.b.rows + k] * b;
+      job.term_sums[start + column] += std::abs(term);
+      job.partial_sums[start + column] += std::abs(job.sums[start + column] += term);
+    });
+  }
+}
+
+inline void unpack(const UnpackJob& job) noexcept {
+  const int low = job.is_low_first ? 0 : 1;
+  for (std::int64_t pair = 0; pair < job.count; ++pair) {
+    const auto both = std::to_integer<std::size_t>(job.bytes[pair]);
+    job.codes[2 * pair + low] = (*job.table)[both & 15U];
+    job.codes[2 * pair + 1 - low] = (*job.table)[both >> 4U];
+  }
+}
+
+inline void scale(const ScaleJob& job) noexcept {
+  for (std::int64_t i = 0, b = 0; i < job.count; ++b) {
+    const auto zero_point = static_cast<float>(job.zero_points[b]);
+    for (; i < std::min(job.count, (b + 1) * job.block - job.skipped); ++i) {
+      const float code = job.codes == nullptr ? job.values[i]
+                         : job.is_unsigned
+                             ? static_cast<float>(static_cast<std::uint8_t>(job.codes[i]))
+                             : static_cast<float>(job.codes[i]) * job.code_unit;
+      job.values[i] = (code - zero_point) * static_cast<float>(job.scales[b]) +
+                      static_cast<float>(job.offsets[b]);
     }
   }
+}
+
+/// T is the type of the job's arrays.
+template <class T>
+MaskResult split_mask(const MaskJob& job) noexcept {
+  MaskResult result;
+  for (std::int32_t column = 0; column < job.output.columns; ++column) {
+    const double output = read_number(job.output.dtype, job.output.at(0, column)).real;
+    const double stored = read_number(job.bias.dtype, job.bias.at(0, column)).real;
+    const double bias = job.beta * stored;
+    const bool is_masked =
+        !is_nan(bias) && is_negative(bias) && magnitude_bits(bias) >= magnitude_bits(job.ceiling);
+    static_cast<T*>(job.kept_output)[column] = static_cast<T>(is_masked ? 0 : output);
+    static_cast<T*>(job.kept_bias)[column] = static_cast<T>(is_masked ? 0 : stored);
+    if ((std::exchange(static_cast<T*>(job.is_masked)[column], is_masked ? 1 : 0) != 0) !=
+        is_masked) {
+      job.changes[result.changes++] = column;
+    }
+    if (!is_masked) continue;
+    if (is_finite(bias)) result.largest = std::max(result.largest, -bias);
+    result.leaks = result.leaks || !(is_same(output, bias) ||
+                                     is_within(output - bias, job.reach - job.unit * bias));
+  }
+  return result;
 }
 
 inline void fetch(const Matrix& x, double* values) noexcept {
@@ -108,13 +147,15 @@ inline void fetch(const Matrix& x, double* values) noexcept {
 inline constinit HostBackend reference_backend({
     .name = [] { return std::string_view("reference"); },
     .sum_dtype = [](DType) { return DType::kF64; },
-    .recompute_lanes = [](const Matrix&) { return reference::kLanes; },
     .project = reference::project,
     .apply = reference::apply,
     .recompute = reference::recompute,
     .difference = reference::difference,
     .magnitudes = reference::magnitudes,
     .fetch = reference::fetch,
+    .unpack = reference::unpack,
+    .scale = reference::scale,
+    .split_mask = reference::split_mask<double>,
 });
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

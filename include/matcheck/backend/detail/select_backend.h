@@ -35,6 +35,13 @@ inline Status check_has_backend(std::string_view call, const Argument& argument,
                  argument, name_of(device.kind), device.index, name_of(device.kind));
 }
 
+/// Stride 0 makes any size cheap to ask for. Reading this many elements takes a minute or so.
+inline Status check_work(std::string_view call, double elements) noexcept {
+  if (elements <= 0x1p38) return {};
+  return failure(StatusCode::kUnsupported, call,
+                 "the call would read {} elements; expected at most 2^38", NumberText{elements, 3});
+}
+
 /// Requires valid tensors on one device that passed check_has_backend. Null data is skipped. A
 /// failure shows in the queue's status.
 inline Queue open_queue(std::string_view call, const Context& context,
@@ -44,7 +51,8 @@ inline Queue open_queue(std::string_view call, const Context& context,
     return {cpu_backend(options.cpu_backend), options.parallel_for,
             &ContextAccess::progress(context)};
   }
-  Queue queue(ContextAccess::accelerator(context), call, options.allocator, options.parallel_for);
+  Queue queue(ContextAccess::accelerator(context), call, options.allocator, options.parallel_for,
+              &ContextAccess::progress(context));
   for (const Argument* argument : tensors) {
     if (argument == nullptr || argument->tensor.data == nullptr) continue;
     queue.session()->admit(argument->name, argument->tensor, queue.stream());
@@ -57,18 +65,22 @@ inline std::string_view find_unsupported_reason(
     const Queue& queue, JobKind kind, std::initializer_list<const Argument*> tensors) noexcept {
   for (const Argument* argument : tensors) {
     if (argument == nullptr) continue;
-    const std::string_view unsupported_reason =
-        queue.session()->unsupported_reason(argument->tensor, kind);
-    if (!unsupported_reason.empty()) return unsupported_reason;
+    const std::string_view reason = queue.session()->unsupported_reason(argument->tensor, kind);
+    if (!reason.empty()) return reason;
   }
   return {};
 }
 
-inline Status check_can_defer(std::string_view call, std::string_view unsupported_reason) noexcept {
-  if (unsupported_reason.empty()) return {};
+/// A queued check may outlive the context, so it lets go of the context's progress.
+inline Status defer(std::string_view call, std::string_view reason, Queue& queue) noexcept {
+  if (reason.empty()) {
+    queue.stream().progress = nullptr;
+    queue.session()->defer();
+    return {};
+  }
   return failure(StatusCode::kUnsupported, call,
                  "this check cannot be queued, because of {}; expected the synchronous call",
-                 unsupported_reason);
+                 reason);
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

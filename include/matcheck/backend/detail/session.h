@@ -18,8 +18,8 @@ namespace matcheck::detail {
 /// One call's use of a device. Its memory for results and temporaries lasts until `close`.
 ///
 /// What the device cannot compute, a job computes on the host from a downloaded copy, which waits
-/// for the stream. In jobs that name resident data, a row whose squares leave the device's range is
-/// not downloaded, but gets the norm kUnmeasured.
+/// for the stream. In jobs whose coefficients or table are on the device, a row whose squares leave
+/// the device's range is not downloaded, but gets the norm kUnmeasured.
 class Session : public Backend {
  public:
   /// Every tensor that a job reads must have been admitted.
@@ -37,10 +37,14 @@ class Session : public Backend {
   /// Copies a probe's coefficients into the workspace.
   [[nodiscard]] virtual Matrix upload_coefficients(const float* coefficients, std::int64_t columns,
                                                    Stream& stream) noexcept = 0;
-  /// Derives a resident table from `b`, unscaled, in the place of the one derived before.
+  /// Derives an unscaled table from `b` in the workspace, in the place of the one derived before.
   /// `squared_norm` receives the sum of its last line.
   [[nodiscard]] virtual Matrix encode(const Matrix& b, const Matrix& coefficients, int groups,
                                       double* squared_norm, Stream& stream) noexcept = 0;
+  /// The largest sum of a column's absolute values, and the largest of all those values. Their
+  /// product bounds the square of every column's L2 norm.
+  virtual void measure_columns(const Matrix& b, double* largest_sum, double* largest_value,
+                               Stream& stream) noexcept = 0;
   virtual void sample(const SampleJob& job, Stream& stream) noexcept = 0;
 
   /// A copy of host memory that outlives the session, and serves as a Matrix's `base`. It waits for

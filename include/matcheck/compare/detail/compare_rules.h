@@ -17,6 +17,10 @@ inline Status check_compared_views(std::string_view call, const TensorView& outp
   MATCHECK_TRY(check_view(call, {"output", output}));
   MATCHECK_TRY(check_view(call, {"reference", reference}));
   MATCHECK_TRY(check_device(call, {"reference", reference}, output.device));
+  // Tensors of different shapes are not read.
+  if (output.shape == reference.shape) {
+    MATCHECK_TRY(check_work(call, 2 * static_cast<double>(element_count(output.shape))));
+  }
   return check_has_backend(call, {"output", output}, context);
 }
 

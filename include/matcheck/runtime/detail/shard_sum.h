@@ -41,10 +41,10 @@ struct ShardHeader {
     };
     for (const std::int64_t extent : state->output.shape) mix(extent);
     mix(state->probe.groups);
-    mix(state->products_per_b);
+    mix(state->sums.products_per_b);
     mix(product.input);
     mix(product.quantized.factors);
-    mix(state->forecast.row_offsets != nullptr);
+    mix(state->sums.expected.row_offsets != nullptr);
     mix(std::bit_cast<std::uint64_t>(product.scalars.alpha));
     // 20 bits keep the sums below exact for up to 8,192 ranks.
     values[kMark] = static_cast<double>(hash >> 44U);
@@ -63,13 +63,12 @@ struct ShardHeader {
   std::array<double, kFields> values = {};
 };
 
-/// Moves an expectation's numbers to a buffer that ranks can add, and back. Its forecast must have
+/// Moves an expectation's numbers to a buffer that ranks can add, and back. Its sums must have
 /// room for a bias.
 class ShardSum {
  public:
   explicit ShardSum(ExpectationState& state) noexcept
-      : state_(state),
-        products_(is_empty(state.output.shape) ? 0 : element_count(state.geometry.batch)) {}
+      : state_(state), products_(state.sums.products) {}
 
   [[nodiscard]] std::int64_t size() const noexcept {
     std::int64_t count = 0;
@@ -96,10 +95,10 @@ class ShardSum {
             norm = is_in_range ? std::sqrt(buffer[1]) : buffer[0];
             buffer += 2;
           });
-    for (std::int64_t slot = 0; slot < products_ / state_.products_per_b; ++slot) {
-      state_.projectors[slot].table_scale = 1;
+    for (std::int64_t slot = 0; slot < products_ / state_.sums.products_per_b; ++slot) {
+      state_.sums.coefficients[slot].table_scale = 1;
     }
-    std::fill_n(state_.forecast.smallest_biases, products_ * state_.geometry.m, 0.0);
+    std::fill_n(state_.sums.expected.smallest_biases, products_ * state_.geometry.m, 0.0);
     ProductFacts& product = state_.product;
     product.k = static_cast<std::int64_t>(header.values[ShardHeader::kDepth]);
     product.shards = static_cast<int>(header.values[ShardHeader::kRanks]);
@@ -113,25 +112,25 @@ class ShardSum {
   /// Calls `add(value, scale)` for what adds as it is, and `join(norm, scale)` for norms over k.
   template <class Add, class Join>
   void visit(const Add& add, const Join& join) const noexcept {
-    const ExpectedSums& forecast = state_.forecast;
-    const int groups = forecast.groups;
+    const ExpectedSums& expected = state_.sums.expected;
+    const int groups = expected.groups;
     const double beta = state_.product.has_bias ? state_.product.scalars.beta : 1;
-    const std::int64_t rows_per_b = state_.products_per_b * state_.geometry.m;
-    for (std::int64_t slot = 0; slot < products_ / state_.products_per_b; ++slot) {
-      Coefficients& coefficients = state_.projectors[slot];
+    const std::int64_t rows_per_b = state_.sums.products_per_b * state_.geometry.m;
+    for (std::int64_t slot = 0; slot < products_ / state_.sums.products_per_b; ++slot) {
+      Coefficients& coefficients = state_.sums.coefficients[slot];
       join(coefficients.table_norm, 1);
-      for (int g = 0; g < groups; ++g) {
-        add(coefficients.groups[g].offset_norm, 1);
-        add(coefficients.groups[g].largest_offset, 1);
-      }
+      join(coefficients.checksum_norm, 1);
+      join(coefficients.column_norm, 1);
+      add(coefficients.offset_norm, 1);
+      add(coefficients.largest_offset, 1);
       for (std::int64_t row = slot * rows_per_b; row < (slot + 1) * rows_per_b; ++row) {
-        join(forecast.term_norms[row], coefficients.table_scale);
-        join(forecast.row_norms[row], 1);
-        if (forecast.row_offsets != nullptr) add(forecast.row_offsets[row], 1);
+        join(expected.term_norms[row], coefficients.table_scale);
+        join(expected.row_norms[row], 1);
+        if (expected.row_offsets != nullptr) add(expected.row_offsets[row], 1);
         for (std::int64_t index = row * groups; index < (row + 1) * groups; ++index) {
-          add(forecast.sums[index], coefficients.table_scale);
-          add(forecast.bias_sums[index], beta);
-          add(forecast.bias_norms[index], std::abs(beta));
+          add(expected.sums[index], coefficients.table_scale);
+          add(expected.bias_sums[index], beta);
+          add(expected.bias_norms[index], std::abs(beta));
         }
       }
     }

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import NoReturn
 
-from matcheck import __version__
+from matcheck import __version__, _core
 from matcheck._cli.files import RAW_DTYPES
 
 _EPILOG = """A tensor is FILE.npy, FILE.npz:NAME or FILE.safetensors:NAME.
@@ -32,7 +32,7 @@ def _add_verify_flags(verify: argparse.ArgumentParser) -> None:
     verify.add_argument("c", metavar="C", help="the result")
     verify.add_argument(
         "--op",
-        choices=("mm", "bmm", "matmul", "addmm", "baddbmm", "linear"),
+        choices=_core.OPERATIONS,
         help="default: matmul, or with a bias addmm or baddbmm",
     )
     verify.add_argument("--bias", metavar="TENSOR")

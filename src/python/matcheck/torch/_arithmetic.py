@@ -1,18 +1,13 @@
 """The shortcuts that PyTorch's global settings allow its kernels."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 
-from matcheck._reports import Arithmetic
-
 _backends: Any = torch.backends
-# bf16 instructions on CPUs also flush subnormals.
-_THROUGH_BF16 = Arithmetic(input_bits=8, flush_to_zero=True)
 
 
-def allowed_by_settings(x: torch.Tensor) -> str | Arithmetic | None:
+def allowed_by_settings(x: torch.Tensor) -> str | None:
     """None where the default for the device and dtype holds."""
     if x.is_cuda and x.dtype is torch.float16:
         is_allowed = getattr(_backends.cuda.matmul, "allow_fp16_accumulation", False)
@@ -23,7 +18,8 @@ def allowed_by_settings(x: torch.Tensor) -> str | Arithmetic | None:
         return "hf32" if vars(torch)["npu"].matmul.allow_hf32 else None
     precision = _float32_precision(x.is_cuda)
     if precision == "bf16":
-        return replace(_THROUGH_BF16, truncates=x.is_cuda)
+        # bf16 instructions on CPUs also flush subnormals.
+        return "bf16+flush_to_zero+tensor_core" if x.is_cuda else "bf16+flush_to_zero"
     return "tf32" if precision == "tf32" else None
 
 

@@ -153,10 +153,7 @@ class TracedLayer(Layer):
             self._on_failure(failure)
 
 
-_PRODUCTS = {
-    getattr(torch.ops.aten, kind).default: kind
-    for kind in ("mm", "bmm", "matmul", "addmm", "baddbmm", "linear")
-}
+_PRODUCTS = {getattr(torch.ops.aten, kind).default: kind for kind in _core.OPERATIONS}
 
 
 class _Tracer(TorchDispatchMode):

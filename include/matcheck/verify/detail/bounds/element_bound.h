@@ -19,6 +19,11 @@ struct SumProfile {
   double partials = 0;
   /// The largest partial sum, or the L2 norm of the terms if that is larger.
   double peak = 0;
+  /// Over the runs of a promoted accumulator: each one's length times the range of its partial
+  /// sums.
+  double runs = 0;
+  /// How far the mean partial sum lies beyond the reach of a random walk.
+  double trend = 0;
   /// What flushed or underflowing factors may lose.
   double lost = 0;
   /// The magnitudes are these times 2^exponent, which lets f64 sums leave the range of a double.
@@ -38,6 +43,14 @@ inline double scaled_product(double factor, double value, int exponent) noexcept
 
 /// The absolute values of an element's result and of its two parts, after alpha and beta.
 struct ElementSizes {
+  void raise_to(const ElementSizes& other) noexcept {
+    result = std::max(result, other.result);
+    product = std::max(product, other.product);
+    bias = std::max(bias, other.bias);
+    offset_terms = std::max(offset_terms, other.offset_terms);
+    step = std::max(step, other.step);
+  }
+
   double result = 0;
   double product = 0;
   double bias = 0;
@@ -52,31 +65,40 @@ struct Allowance {
   double storage = 0;
   /// For the sum. Correct results seldom come near it.
   double summation = 0;
+  /// The part of `summation` that comes from rounding the terms and their sums.
+  double rounding = 0;
 
   [[nodiscard]] double total() const noexcept { return storage + summation; }
 };
 
 class ElementBound {
  public:
-  explicit ElementBound(const Precision& precision) noexcept
-      : precision_(precision),
-        alpha_(std::abs(precision.product.scalars.alpha)),
-        term_roundings_(precision.scales_product() ? 2 : 1),
-        inverse_depth_(1 / std::max(precision.depth(), 1.0)) {
-    const double k = precision.depth();
-    const double u = precision.accumulator_unit;
+  explicit ElementBound(const Precision& precision) noexcept : precision_(precision) {
+    const Precision& p = precision_;
+    const double k = p.depth();
+    const double u = p.accumulator_unit;
     // K roundings reach a term. Five more: alpha's conversion and use, the addition of the bias,
     // and two in our own reference value.
-    worst_case_unit_ = gamma(k + 5, u) * (1 + precision.input_unit) + precision.input_unit +
-                       gamma(kSplitParts + 1, precision.partial_unit);
-    // A kernel that starts from the bias rounds it with every term.
-    const double bias_roundings = (k > 0 ? k + 2 : 0) + (precision.scales_bias() ? 2 : 0);
-    bias_unit_ = gamma(bias_roundings, u) + gamma(kSplitParts + 1, precision.partial_unit);
+    const double in_runs = gamma(p.run_length + 2, p.run_unit);
+    worst_case_unit_ =
+        (gamma(k + 5, u) * (1 + in_runs) + in_runs) * (1 + p.input_unit) + p.input_unit;
     // Each rank's part is rounded once, and then in up to shards - 1 additions.
-    const double shards = precision.product.shards;
-    const double reduction_unit = shards > 1 ? gamma(shards, precision.output_unit) : 0;
-    bias_unit_ += reduction_unit;
-    outside_unit_ = precision.decoding_error + reduction_unit;
+    const double shards = p.product.shards;
+    const double reduction_unit = shards > 1 ? gamma(shards, p.output_unit) : 0;
+    // A kernel that starts from the bias rounds it with every term.
+    const double bias_roundings = (k > 0 ? k + 2 : 0) + (p.scales_bias() ? 2 : 0);
+    bias_unit_ = gamma(bias_roundings, u) + reduction_unit;
+    outside_unit_ = p.decoding_error + reduction_unit;
+    set_parts(p.most_parts() + 1);
+  }
+
+  [[nodiscard]] const Precision& precision() const noexcept { return precision_; }
+
+  /// Allows for no more than `roundings` of each term in the 16-bit parts of a split sum.
+  void set_parts(double roundings) noexcept {
+    const double unit = precision_.partial_unit;
+    // Unlike gamma, (1 + u)^n - 1 holds for every n.
+    parts_unit_ = unit == 0 ? 0 : std::expm1(roundings * std::log1p(unit));
   }
 
   [[nodiscard]] Allowance allowance(const SumProfile& sum,
@@ -87,11 +109,21 @@ class ElementBound {
   [[nodiscard]] Allowance allowance(const SumProfile& sum, const ElementSizes& sizes,
                                     Bound bound) const noexcept {
     const Precision& p = precision_;
+    const double alpha = std::abs(p.product.scalars.alpha);
     double error = worst_case_unit_ * sum.terms;
-    if (bound == Bound::kRunning) error = std::min(error, running_error(sum));
+    double in_parts = parts_unit_ * (sum.terms + error);
+    double bias_in_parts = parts_unit_;
+    if (bound == Bound::kRunning) {
+      error = std::min(error, running_error(sum));
+      if (parts_unit_ > 0) in_parts = std::min(in_parts, running_error_in_parts(sum));
+      bias_in_parts = std::min(parts_unit_, kMeanRoundingsInParts * p.partial_unit);
+    }
+    error += in_parts;
     error += outside_unit_ * (sum.terms + error);
-    const double summation = scaled_product(alpha_, error + sum.lost, sum.exponent) +
-                             bias_unit_ * sizes.bias + p.offset_error * sizes.offset_terms;
+    const double rounding = scaled_product(alpha, error, sum.exponent);
+    const double lost = sum.lost == 0 ? 0 : scaled_product(alpha, sum.lost, sum.exponent);
+    const double summation = rounding + lost + (bias_unit_ + bias_in_parts) * sizes.bias +
+                             p.offset_error * sizes.offset_terms;
 
     const double early_storage = opaque(p.output_unit * sizes.product) * p.product_roundings() +
                                  (p.scales_bias() ? opaque(p.output_unit * sizes.bias) : 0);
@@ -99,27 +131,64 @@ class ElementBound {
     const double growth = 1 + p.output_unit * (1 + p.product_roundings());
     return {.storage = opaque(p.output_unit * sizes.result) + early_storage * growth + p.underflow +
                        kRequantizationSteps * sizes.step,
-            .summation = summation * growth};
+            .summation = summation * growth,
+            .rounding = rounding * growth};
+  }
+
+  /// A few operations that never give more than `allowance().summation`.
+  [[nodiscard]] double least_summation(double terms, double partials) const noexcept {
+    const Precision& p = precision_;
+    double error = worst_case_unit_ * terms;
+    if (p.bound == Bound::kRunning) {
+      error = std::min(error, p.accumulator_unit * partials +
+                                  (p.accumulator_unit + p.run_unit + p.input_unit) * terms);
+    }
+    return std::abs(p.product.scalars.alpha) * opaque(error + outside_unit_ * terms);
+  }
+
+  /// No element gets more whose sum of |terms|, losses and sizes are at most these. `sum` needs
+  /// only those two and the exponent: no partial sum exceeds the sum of |terms|.
+  [[nodiscard]] double largest_allowance(SumProfile sum, const ElementSizes& sizes) const noexcept {
+    sum.partials = 2 * precision_.depth() * sum.terms;
+    sum.runs = precision_.run_length * sum.terms;
+    sum.peak = sum.trend = sum.terms;
+    sum.lost = std::min(sum.lost, sum.terms);
+    // An element may be cleared by a plain sum of doubles, whose own error counts beside f64's.
+    const double own = precision_.product.output == DType::kF64 ? 2 : 1;
+    // An error of exactly the allowance still passes, and the norms behind `sum` were rounded.
+    constexpr double kJustBeyond = 1 + 1.0 / 16;
+    return kJustBeyond * own * allowance(sum, sizes).total();
   }
 
  private:
   /// Covers the additions that join blocks and lanes, the scaling by alpha, and our own rounding:
   /// each errs by a unit of a value near the peak.
   static constexpr double kPeakRoundings = 8;
+  /// The errors of 256 parts of a random walk have a deviation of 7 roundings of a typical partial
+  /// sum; these two make that 6 sigma.
+  static constexpr double kMeanRoundingsInParts = 24;
+  static constexpr double kPeakRoundingsInParts = 12;
+  /// Nearly equal parts repeat one error, of up to half a last place: 0.72 units on average. This
+  /// is for 128 of them. Twice as many would pass a sum that lacks a third of its terms.
+  static constexpr double kTrendRoundingsInParts = 0.72 * 128;
 
   [[nodiscard]] double running_error(const SumProfile& sum) const noexcept {
     const Precision& p = precision_;
-    const double joins = kPeakRoundings * sum.peak;
-    return p.accumulator_unit * opaque(sum.partials + term_roundings_ * sum.terms + joins) +
-           p.input_unit * sum.terms +
-           p.partial_unit * opaque(kSplitParts * inverse_depth_ * sum.partials + joins);
+    const double terms = (p.scales_product() ? 2 : 1) * sum.terms;
+    return p.accumulator_unit * opaque(sum.partials + terms + kPeakRoundings * sum.peak) +
+           p.run_unit * opaque(sum.runs + terms) + p.input_unit * sum.terms;
   }
 
-  const Precision& precision_;
-  double alpha_;
-  double term_roundings_;
-  double inverse_depth_;
+  [[nodiscard]] double running_error_in_parts(const SumProfile& sum) const noexcept {
+    const double mean = std::min(sum.partials / precision_.depth(), sum.peak);
+    return precision_.partial_unit *
+           std::max(kMeanRoundingsInParts * mean + kPeakRoundingsInParts * sum.peak,
+                    kTrendRoundingsInParts * sum.trend + 2 * sum.peak);
+  }
+
+  Precision precision_;
   double worst_case_unit_;
+  double parts_unit_ = 0;
   double bias_unit_;
   /// Of a term, from what happens before and after the sum.
   double outside_unit_;

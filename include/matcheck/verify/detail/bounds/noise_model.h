@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <limits>
 
-#include "matcheck/backend/detail/queue.h"
+#include "matcheck/backend/detail/backend.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/strict_math.h"
 #include "matcheck/verify/detail/bounds/precision.h"
+#include "matcheck/verify/detail/bounds/row_test.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -31,40 +33,16 @@ inline CheckerRoundoff checker_roundoff(const Backend& backend,
           format_of(backend.sum_dtype(output_side)).unit()};
 }
 
-/// L2 norms over one group of one row, with the probe's weights, after alpha and beta.
-struct GroupSizes {
-  /// Of all terms a * b.
-  double terms;
-  double output;
-  double product;
-  double bias;
-  /// The product's checksum itself.
-  double checksum;
-  /// Of the weights alone.
-  double weights;
-  /// Of the terms that offsets add, and of a requantised output's steps.
-  double offsets = 0;
-  double steps = 0;
-};
-
-/// Sizes are squared as multiples of the largest, which keeps the squares in range. One that still
-/// underflows only lowers a threshold.
-struct SizeUnit {
-  explicit SizeUnit(double largest) noexcept
-      : size(std::max(largest, std::numeric_limits<double>::min())), inverse(opaque(1 / size)) {}
-
-  double size;
-  double inverse;
-};
-
 class NoiseModel {
  public:
-  /// `allows_drift` adds errors that lean one way, for checks that cannot recompute a suspect.
+  /// Whether errors that may or may not occur count: 16-bit parts, and errors that lean one way.
+  enum class Extras : std::uint8_t { kNone, kParts, kPartsAndDrift };
+
   /// `group_columns` is the number of columns in a group.
-  NoiseModel(const Precision& p, CheckerRoundoff own, double group_columns,
-             bool allows_drift) noexcept
-      : underflow_(p.underflow),
+  NoiseModel(const Precision& p, CheckerRoundoff own, double group_columns, Extras extras) noexcept
+      : underflow_(kUniformDeviation * p.underflow),
         projection_noise_(own.output * std::sqrt(kRoundingVariance * (group_columns / 2 + 1))) {
+    const bool allows_drift = extras == Extras::kPartsAndDrift;
     const double k = p.depth();
     // Good kernels scale a quantised product before they store it. Others only cost time.
     const QuantizedFacts& quantized = p.product.quantized;
@@ -88,13 +66,21 @@ class NoiseModel {
     // terms^2 / 2 + product^2 / 3. A kernel that starts from the bias carries that all the way.
     const double nearest_unit = p.truncates ? p.accumulator_unit / 2 : p.accumulator_unit;
     add_rounding(nearest_unit, {.terms = k / 2 + 1, .product = k / 3 + 2, .bias = k + 1});
-    add_rounding(p.partial_unit, {.terms = 1 + kSplitParts / 4, .product = 1 + kSplitParts / 6});
+    if (extras != Extras::kNone) {
+      add_rounding(p.partial_unit,
+                   {.terms = 1 + kUsualSplitParts / 4, .product = 1 + kUsualSplitParts / 6});
+    }
 
     // Errors that follow the sign of the partial sum add up in full. The mean of the walk has the
     // square terms^2 / 12 + product^2 / 4.
     const double drift = p.truncates ? kTruncationMean : allows_drift ? kRepeatedErrorMean : 0;
     add(drift * nearest_unit * k,
         {.terms = 1.0 / 12, .product = 1.0 / 4, .bias = p.truncates ? 1.0 : 0.0});
+
+    // Each run of a promoted accumulator is such a sum of its own.
+    const double run_unit = p.truncates ? p.run_unit / 2 : p.run_unit;
+    add_rounding(run_unit, {.terms = p.run_length / 2 + 1, .product = p.run_length / 3});
+    add(drift * run_unit * p.run_length, {.terms = 1.0 / 12, .product = 1.0 / 4});
 
     // Truncated factors shrink every term by 0.36 of the input unit on average, and scatter it by
     // 0.16 of it.
@@ -105,27 +91,24 @@ class NoiseModel {
     add_rounding(own.output, {.output = group_columns / 2 + 1, .bias = group_columns / 2 + 1});
   }
 
-  /// The standard deviation of the group's residual.
-  [[nodiscard]] double sigma(const GroupSizes& sizes) const noexcept {
-    return sigma(sizes, SizeUnit(std::max({sizes.terms, sizes.output, sizes.product, sizes.bias,
-                                           sizes.offsets, sizes.steps})));
+  /// The standard deviation of one element's error.
+  [[nodiscard]] double sigma(const Sizes& sizes) const noexcept {
+    const double unit =
+        std::max({sizes.terms, sizes.output, sizes.product, sizes.bias, sizes.offsets, sizes.steps,
+                  underflow_, std::numeric_limits<double>::min()});
+    const double inverse = opaque(1 / unit);
+    return unit *
+           std::sqrt(variance_of(&variance_, &sizes, inverse) + scaled_square(underflow_, inverse));
   }
 
-  /// The same, with a unit that the groups of a row share.
-  [[nodiscard, gnu::always_inline]] double sigma(const GroupSizes& sizes,
-                                                 SizeUnit unit) const noexcept {
-    const auto square = [unit](double size) {
-      const double ratio = opaque(size * unit.inverse);
-      return ratio * ratio;
-    };
-    const double variance =
-        (variance_.terms * square(sizes.terms) + variance_.output * square(sizes.output)) +
-        (variance_.product * square(sizes.product) + variance_.checksum * square(sizes.checksum)) +
-        (variance_.bias * square(sizes.bias) + variance_.offsets * square(sizes.offsets) +
-         kStepVariance * square(sizes.steps));
-    return unit.size * std::sqrt(variance) + kUniformDeviation * sizes.weights * underflow_;
+  /// The factor of each squared size.
+  [[nodiscard]] const Sizes& variance() const noexcept { return variance_; }
+  /// The deviation that a large element causes, as a share of its size.
+  [[nodiscard]] double relative() const noexcept {
+    return std::sqrt(variance_.output + variance_.product);
   }
-
+  /// The deviation that underflow gives one element.
+  [[nodiscard]] double underflow() const noexcept { return underflow_; }
   /// The deviation of our own sum of a group of the output, as a share of the group's norm.
   [[nodiscard]] double projection_noise() const noexcept { return projection_noise_; }
 
@@ -143,7 +126,7 @@ class NoiseModel {
   /// Uniform within half a step, and within a quarter for a fixed-point kernel's first rounding.
   static constexpr double kStepVariance = 1.0 / 12 + 1.0 / 48;
 
-  /// The factors of the squared sizes.
+  /// Sizes, with defaults.
   struct Factors {
     double terms = 0;
     double output = 0;
@@ -167,7 +150,7 @@ class NoiseModel {
     add(std::sqrt(kRoundingVariance) * unit, counts);
   }
 
-  Factors variance_;
+  Sizes variance_ = {0, 0, 0, 0, 0, 0, kStepVariance};
   double underflow_;
   double projection_noise_;
 };

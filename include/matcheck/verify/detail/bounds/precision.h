@@ -16,9 +16,10 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-/// The number of 16-bit parts that a reduced split-K sum is budgeted for. The budget is a worst
-/// case: the tests pass 64 parts added in sequence on every kind of data.
-inline constexpr double kSplitParts = 16;
+/// The 16-bit parts of a reduced split-K sum: as many as the noise model expects, and the most that
+/// any bound allows for.
+inline constexpr double kUsualSplitParts = 16;
+inline constexpr double kMostSplitParts = 256;
 
 /// Higham's gamma: the largest relative error that `count` roundings of `unit` each can add up to.
 inline double gamma(double count, double unit) noexcept {
@@ -47,6 +48,9 @@ struct Precision {
   /// Of one term, from rounding both its factors.
   double input_unit = 0;
   double accumulator_unit = 0;
+  /// Of an accumulator that is narrower within runs of `run_length` terms.
+  double run_unit = 0;
+  double run_length = 0;
   bool truncates = false;
   double partial_unit = 0;
   double output_unit = 0;
@@ -57,12 +61,13 @@ struct Precision {
   double offset_unit = 0;
   double offset_error = 0;
 
-  /// A factor below this may be read as zero.
-  double flushed_below = 0;
+  /// An element of A, or of B, below this may be read as zero.
+  double a_flushed_below = 0;
+  double b_flushed_below = 0;
+  /// What underflow may take from a factor that is first scaled by alpha, before that scaling.
+  double scaling_loss = 0;
   /// The absolute error that underflow may add to an element.
   double underflow = 0;
-  /// The absolute error of one underflow in the accumulator.
-  double accumulator_underflow = 0;
 
   /// The largest sum that a kernel can hold before it stores the result, and that result.
   double largest_sum = std::numeric_limits<std::int32_t>::max();
@@ -82,12 +87,26 @@ struct Precision {
     return (product.has_bias ? 1 : 0) + (scales_product() ? 1 : 0) + product.quantized.scalings;
   }
 
+  [[nodiscard]] double most_parts() const noexcept { return std::min(depth(), kMostSplitParts); }
+
+  [[nodiscard]] bool may_lose_factors() const noexcept {
+    return a_flushed_below + b_flushed_below + scaling_loss > 0;
+  }
+  /// The most that flushing and underflow take from a sum whose factors have these L1 norms.
+  [[nodiscard]] double most_lost(double a_sum, double b_sum) const noexcept {
+    const auto times = [](double loss, double sum) { return loss == 0 ? 0 : opaque(loss * sum); };
+    return times(a_flushed_below + scaling_loss, b_sum) +
+           times(b_flushed_below + scaling_loss, a_sum);
+  }
+
   [[nodiscard]] bool has_coarse_output() const noexcept { return output_unit > accumulator_unit; }
 
   /// On zero-mean data the running bound averages about 0.7 * K * unit of an element's scale (the
   /// mean height of a random walk is 0.53, and the worst order adds a third), so here it passes
   /// half.
-  [[nodiscard]] bool is_too_coarse() const noexcept { return depth() * accumulator_unit > 0.75; }
+  [[nodiscard]] bool is_too_coarse() const noexcept {
+    return depth() * accumulator_unit + run_length * run_unit > 0.75;
+  }
 };
 
 /// `caller_flushes`: the calling thread has flush-to-zero on.
@@ -116,30 +135,43 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
       arithmetic.input_bits != 0 && arithmetic.input_bits <= input.fraction_bits;
   // Truncation errs by a whole last place, in each of the two factors.
   if (rounds_inputs) precision.input_unit = 2 * power_of_two(1 - arithmetic.input_bits);
-  if (rounds_inputs || flushes(input) || product.quantized.factors > 0) {
-    // fp8 factors may differ in type; e4m3fn has the larger subnormals.
-    precision.flushed_below =
-        format_of(is_fp8(product.input) ? DType::kF8E4M3FN : product.input).min_normal();
-  }
+  // fp8 factors may differ in type; e4m3fn has the larger subnormals.
+  const double smallest =
+      format_of(is_fp8(product.input) ? DType::kF8E4M3FN : product.input).min_normal();
+  const bool flushes_inputs = rounds_inputs || flushes(input);
+  if (flushes_inputs || product.quantized.has_a) precision.a_flushed_below = smallest;
+  if (flushes_inputs || product.quantized.has_b) precision.b_flushed_below = smallest;
 
   const FloatFormat accumulator = format_of(
       arithmetic.accumulator.value_or(product.output == DType::kF64 ? DType::kF64 : DType::kF32));
+  const double rounding = arithmetic.truncates ? 2 : 1;
   const double declared_unit =
-      arithmetic.accumulator_bits == 0 ? 0 : power_of_two(-arithmetic.accumulator_bits);
+      arithmetic.accumulator_bits == 0 ? 0 : rounding * power_of_two(-arithmetic.accumulator_bits);
   precision.truncates = arithmetic.truncates;
-  precision.accumulator_unit =
-      std::max(accumulator.unit(), declared_unit) * (arithmetic.truncates ? 2 : 1);
-  precision.accumulator_underflow = underflow_of(accumulator, precision.accumulator_unit);
+  precision.accumulator_unit = rounding * accumulator.unit();
+  if (declared_unit > 0 && 0 < arithmetic.accumulator_run &&
+      arithmetic.accumulator_run < product.k) {
+    precision.run_unit = declared_unit;
+    precision.run_length = arithmetic.accumulator_run;
+  } else {
+    precision.accumulator_unit = std::max(precision.accumulator_unit, declared_unit);
+  }
+  const double accumulator_underflow =
+      underflow_of(accumulator, std::max(precision.accumulator_unit, precision.run_unit));
+  if (precision.scales_product() && product.k > 0) {
+    precision.scaling_loss = max_magnitude(opaque(accumulator_underflow / product.scalars.alpha),
+                                           std::numeric_limits<double>::denorm_min());
+  }
   precision.largest_sum = accumulator.max_finite;
   // Each term is a product and an addition.
-  double sum_underflow = 2 * precision.depth() * precision.accumulator_underflow;
+  double sum_underflow = 2 * precision.depth() * accumulator_underflow;
 
   if (arithmetic.reduced_partials && product.k > 0) {
     const FloatFormat partial =
         format_of(product.input == DType::kF16 ? DType::kF16 : DType::kBF16);
     precision.partial_unit = partial.unit();
     precision.largest_sum = std::min(precision.largest_sum, partial.max_finite);
-    sum_underflow += 2 * kSplitParts * underflow_of(partial, partial.unit());
+    sum_underflow += 2 * precision.most_parts() * underflow_of(partial, partial.unit());
   }
 
   if (const QuantizedFacts& quantized = product.quantized; quantized.factors > 0) {
@@ -172,7 +204,7 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
   precision.underflow =
       output_underflow +
       alpha_gain * opaque(sum_underflow + precision.product_roundings() * output_underflow) +
-      (product.has_bias ? beta_gain * (output_underflow + precision.accumulator_underflow) : 0);
+      (product.has_bias ? beta_gain * (output_underflow + accumulator_underflow) : 0);
   return precision;
 }
 

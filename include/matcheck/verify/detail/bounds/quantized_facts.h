@@ -14,6 +14,8 @@ namespace matcheck::detail {
 /// All zero for a plain product.
 struct QuantizedFacts {
   int factors = 0;
+  bool has_a = false;
+  bool has_b = false;
   /// How often a term may be rounded to the dtype of the plain factor, or to f32.
   int term_roundings = 0;
   /// How often the product may be scaled after it was stored.
@@ -38,6 +40,8 @@ inline QuantizedFacts quantized_facts(const Call& call, std::int64_t k,
   const QuantizedState* const a = call.quantized_a();
   const QuantizedState* const b = call.quantized_b();
   if (a == nullptr && b == nullptr) return facts;
+  facts.has_a = a != nullptr;
+  facts.has_b = b != nullptr;
 
   std::int64_t run = std::max<std::int64_t>(k, 1);
   bool has_any_offsets = false;

@@ -8,9 +8,7 @@
 
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/encode.h"
-#include "matcheck/verify/detail/queued_sums.h"
-#include "matcheck/verify/detail/sum/encoder.h"
-#include "matcheck/verify/detail/sum/expected_sums.h"
+#include "matcheck/verify/detail/sum/summer.h"
 #include "matcheck/verify/torch_npu.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -21,7 +19,8 @@ class TorchNpuRule {
   /// `is_queued`: the sums are made on a device, which then sends only a few numbers for each row.
   TorchNpuRule(const Problem& problem, bool is_queued) noexcept
       : is_queued_(is_queued),
-        queued_(problem, nullptr, kRowSum),
+        summer_(problem, nullptr, kRowSum, {},
+                is_queued ? Summer::Mode::kQueued : Summer::Mode::kPanels),
         problem_(problem),
         geometry_(problem.geometry),
         rows_(problem.batch_count() * geometry_.m) {}
@@ -30,11 +29,8 @@ class TorchNpuRule {
     errors_ = arena.take<double>(rows_);
     means_ = arena.take<double>(rows_);
     maxima_ = arena.take<double>(rows_);
-    if (is_queued_) return queued_.divide(arena);
-    encode_ = Encoder::Scratch(arena, geometry_.k, geometry_.n, 1);
-    checksums_ = Checksums(arena, problem_.b.first.dtype, geometry_.k, geometry_.n, kRowSum);
-    forecast_ = ExpectedSums(arena, geometry_.m, 1, /*has_bias=*/false);
-    output_ = OutputSums(arena, geometry_.m, 1);
+    summer_.divide_results(arena);
+    summer_.divide_scratch(arena);
   }
 
   /// `row_shape` is the output's shape without its last axis.
@@ -85,27 +81,17 @@ class TorchNpuRule {
   }
 
   [[nodiscard]] bool measure_errors(Queue& queue) noexcept {
-    if (is_queued_) {
-      queued_.enqueue(problem_, queue);
-      if (!queue.finish()) return false;
-      for (std::int64_t row = 0; row < rows_; ++row)
-        errors_[row] = queued_.row_sums(row, {}).residual(0);
+    const SumStore& store = summer_.store();
+    if (is_queued_ && !summer_.sum_all(queue)) return false;
+    return store.for_each_panel([&](const Panel& panel) {
+      if (!(is_queued_ || summer_.sum(panel, queue)) || !queue.finish()) return false;
+      for (std::int64_t index = 0; index < panel.products; ++index) {
+        const ProductSums sums = sums_of(store, panel, index, {}, geometry_.k);
+        for (std::int64_t row = 0; row < sums.rows; ++row)
+          errors_[sums.position(row) / geometry_.n] = sums.residual(row, 0);
+      }
       return true;
-    }
-    for (std::int64_t batch = 0; batch < problem_.batch_count(); ++batch) {
-      const Block block = problem_.block(batch);
-      if (batch % problem_.products_per_b() == 0 &&
-          !Encoder(queue, encode_).encode_once(block, {}, checksums_)) {
-        return false;
-      }
-      queue.project({block.c, checksums_.coefficients.weights, 1, output_.sums, output_.norms});
-      if (!make_forecast(queue, block, checksums_, nullptr, forecast_)) return false;
-      for (std::int64_t row = 0; row < geometry_.m; ++row) {
-        errors_[batch * geometry_.m + row] =
-            RowSums(checksums_.coefficients, forecast_, output_, row, {}).residual(0);
-      }
-    }
-    return true;
+    });
   }
 
   [[nodiscard]] bool measure_magnitudes(Queue& queue, const BatchedMatrix& c,
@@ -122,14 +108,10 @@ class TorchNpuRule {
   }
 
   bool is_queued_;
-  QueuedSums queued_;
+  Summer summer_;
   const Problem& problem_;
   const Geometry& geometry_;
   std::int64_t rows_;
-  Encoder::Scratch encode_;
-  Checksums checksums_;
-  ExpectedSums forecast_;
-  OutputSums output_;
   double* errors_ = nullptr;
   double* means_ = nullptr;
   double* maxima_ = nullptr;

@@ -3,14 +3,20 @@
 // Recomputes blocks of the output and judges each element on its own.
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <numeric>
 #include <optional>
 #include <span>
 
 #include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/config.h"
 #include "matcheck/verify/detail/confirm/element_judge.h"
+#include "matcheck/verify/detail/confirm/parts_evidence.h"
 #include "matcheck/verify/detail/confirm/tile_sizes.h"
 #include "matcheck/verify/detail/lower/problem.h"
 #include "matcheck/verify/detail/report/report_builder.h"
@@ -18,90 +24,95 @@
 namespace matcheck::detail::inline MATCHECK_MODE {
 
 struct ConfirmScratch {
-  /// Eight rows share each read of B, which makes recomputing bound by arithmetic, not memory.
-  static constexpr std::int64_t kMaxRows = 8;
   static constexpr std::int64_t kMaxColumns = 4096;
 
   ConfirmScratch() noexcept = default;
-  ConfirmScratch(Arena& arena, const Problem& problem) noexcept
-      : rows(std::min(problem.geometry.m, kMaxRows)),
-        columns(std::min(problem.geometry.n, kMaxColumns)),
-        a(arena.take<double>(rows, problem.geometry.k)),
-        b_column(arena.take<double>(problem.geometry.k)),
-        terms(arena.take<double>(problem.geometry.k)),
-        c(arena.take<double>(rows, columns)),
-        bias(arena.take<double>(rows, columns)),
-        sums(arena.take<double>(rows, columns)),
-        term_sums(arena.take<double>(rows, columns)),
-        partial_sums(arena.take<double>(rows, columns)) {
-    if (problem.is_quantized()) quantized = QuantizedTile(arena, rows, columns);
+  ConfirmScratch(Arena& arena, const Problem& problem) noexcept {
+    const Geometry& geometry = problem.geometry;
+    // From eight rows on, arithmetic takes longer than reading B. More are for rows up to 32 MiB.
+    constexpr std::int64_t kFewRows = 8;
+    rows =
+        std::min(geometry.m, geometry.k * kRecomputedRows <= 1 << 22 ? kRecomputedRows : kFewRows);
+    columns = std::min(geometry.n, kMaxColumns);
+    area = std::max(rows * std::min(columns, kMaxSentinels), std::min(rows, kFewRows) * columns);
+    a = arena.take<double>(rows + 2, geometry.k);
+    results = arena.take<double>(kResults * area + 2 * columns);
+    if (problem.is_quantized()) quantized = QuantizedTile(arena, rows, columns, area);
   }
+
+  /// The arrays of a tile, each of `area` values.
+  enum Result : std::uint8_t { kOutput, kBias, kSums, kTermSums, kPartialSums, kResults };
+  [[nodiscard]] double* operator[](Result result) const noexcept { return results + result * area; }
+  /// Two lines of `columns` values.
+  [[nodiscard]] double* column_sizes() const noexcept { return results + kResults * area; }
+  /// Lines of k values, which follow the rows of A.
+  [[nodiscard]] double* b_column(std::int64_t k) const noexcept { return a + rows * k; }
+  [[nodiscard]] double* terms(std::int64_t k) const noexcept { return a + (rows + 1) * k; }
 
   std::int64_t rows = 0;
   std::int64_t columns = 0;
+  std::int64_t area = 0;
   double* a = nullptr;
-  double* b_column = nullptr;
-  double* terms = nullptr;
-  double* c = nullptr;
-  double* bias = nullptr;
-  double* sums = nullptr;
-  double* term_sums = nullptr;
-  double* partial_sums = nullptr;
+  double* results = nullptr;
   QuantizedTile quantized;
 };
 
 /// Holds one recomputed tile at a time. Methods that return bool return false if the queue failed.
 class Confirmer {
  public:
-  Confirmer(Queue& queue, const ElementJudge& judge, const ConfirmScratch& scratch,
+  Confirmer(Queue& queue, const ElementBound& bound, const ConfirmScratch& scratch,
             ReportBuilder& builder) noexcept
-      : queue_(queue), judge_(judge), scratch_(scratch), builder_(builder) {}
+      : queue_(queue), judge_(bound), scratch_(scratch), builder_(builder) {}
 
-  /// Judges every element of the block, until the builder has enough findings.
-  [[nodiscard]] bool confirm(const Block& block) noexcept {
-    return for_each_tile(block, [&](const Block&) { return judge_tile(); });
+  [[nodiscard]] ElementJudge& element_judge() noexcept { return judge_; }
+
+  /// Judges every element of the block, until the builder has enough findings. `evidence` is what
+  /// samples of the same product have shown.
+  [[nodiscard]] bool confirm(const Block& block, const PartsEvidence& evidence) noexcept {
+    const bool has_finished =
+        for_each_tile(block, [&](const Block&) { return judge_tile(evidence); });
+    PartsEvidence().narrow(judge_.bound());
+    return has_finished;
   }
 
   /// Loads each tile of the block in turn and calls `visit(tile)`, which returns false on a
-  /// failure.
+  /// failure. Samples do not count as progress.
   template <class Visit>
-  [[nodiscard]] bool for_each_tile(const Block& block, const Visit& visit) noexcept {
+  [[nodiscard]] bool for_each_tile(const Block& block, const Visit& visit,
+                                   bool is_progress = true) noexcept {
     for (std::int64_t row = 0; row < block.c.rows; row += scratch_.rows) {
       const Block band = block.take_rows(row, std::min(scratch_.rows, block.c.rows - row));
-      for (std::int64_t first = 0; first < band.c.columns; first += scratch_.columns) {
-        if (builder_.is_done()) return true;
-        const std::int64_t count = std::min(scratch_.columns, band.c.columns - first);
-        if (!load(band.take_columns(first, count)) || !visit(tile_)) return false;
-        queue_.count_judged(band.c.rows * count);
+      const std::int64_t width = std::min(scratch_.columns, scratch_.area / band.c.rows);
+      if (builder_.is_done()) return true;
+      if (!load_a(band.a)) return false;
+      for (std::int64_t first = 0; first < band.c.columns && !builder_.is_done(); first += width) {
+        if (!load(band.take_columns(first, std::min(width, band.c.columns - first))) ||
+            !visit(tile_))
+          return false;
+        if (is_progress) queue_.count_judged(tile_.c.rows * tile_.c.columns);
       }
     }
     return true;
   }
 
-  /// Recomputes a tile that fits the scratch memory.
-  [[nodiscard]] bool load(const Block& tile) noexcept {
-    tile_ = tile;
-    lanes_ = queue_.backend().recompute_lanes(tile.b);
-    queue_.fetch(tile.a, scratch_.a);
-    queue_.fetch(tile.c, scratch_.c);
-    if (tile.bias) queue_.fetch(*tile.bias, scratch_.bias);
-    if (!queue_.finish()) return false;
-    scratch_.quantized.load(tile, judge_.precision(), queue_);
-    queue_.recompute({scratch_.a, tile.a.rows, tile.b, tile.c.columns, scratch_.sums,
-                      scratch_.term_sums, scratch_.partial_sums});
-    return queue_.finish();
-  }
-
   [[nodiscard]] Element element(std::int64_t row, std::int64_t column) const noexcept {
     const std::int64_t slot = row * tile_.c.columns + column;
-    Element values = {.got = scratch_.c[slot],
-                      .bias = tile_.bias ? scratch_.bias[slot] : 0,
-                      .sum = scratch_.sums[slot],
-                      .terms = scratch_.term_sums[slot],
-                      .partials = scratch_.partial_sums[slot],
-                      .lanes = lanes_};
+    Element values = {.got = scratch_[ConfirmScratch::kOutput][slot],
+                      .bias = tile_.bias ? scratch_[ConfirmScratch::kBias][slot] : 0,
+                      .sum = scratch_[ConfirmScratch::kSums][slot],
+                      .terms = scratch_[ConfirmScratch::kTermSums][slot],
+                      .partials = scratch_[ConfirmScratch::kPartialSums][slot],
+                      .exponent = exponents_[static_cast<std::size_t>(row)]};
     scratch_.quantized.complete(values, tile_, row, column, judge_.precision());
     return values;
+  }
+
+  /// Adds the loaded tile's elements.
+  void weigh_parts(PartsEvidence& evidence) noexcept {
+    for (std::int64_t row = 0; judge_.precision().partial_unit > 0 && row < tile_.c.rows; ++row) {
+      for (std::int64_t column = 0; column < tile_.c.columns; ++column)
+        evidence.add(element(row, column), judge_);
+    }
   }
 
   /// Judges an element of the loaded tile, allowing it `share` of the summation's allowance.
@@ -111,78 +122,155 @@ class Confirmer {
                                                double share = 1,
                                                bool may_be_listed = true) noexcept {
     const Element values = element(row, column);
-    const std::optional<Judgement> quick = judge_.judge_quickly(values, share);
-    const bool calibrates = quick && !is_calibrated_ && judge_.escapes_estimate(values);
-    if (quick && !calibrates) return quick;
+    const bool has_doubt = builder_.report().doubt != Doubt::kNone;
+    if (const auto quick = judge_.judge_quickly(values, share, has_doubt)) return quick;
 
-    queue_.fetch(tile_.b.take_columns(column, 1).transposed(), scratch_.b_column);
+    const std::int64_t k = tile_.b.rows;
+    const auto line = [k](double* values_of_k) {
+      return std::span(values_of_k, static_cast<std::size_t>(k));
+    };
+    queue_.fetch(tile_.b.take_columns(column, 1).transposed(), scratch_.b_column(k));
     if (!queue_.finish()) return std::nullopt;
-    const auto depth = static_cast<std::size_t>(tile_.b.rows);
     std::optional<ExactSum> sum =
-        ExactSum::of({scratch_.a + row * tile_.b.rows, depth}, {scratch_.b_column, depth},
-                     {scratch_.terms, depth}, judge_.precision());
+        ExactSum::of(line(scratch_.a + row * k), values.exponent, line(scratch_.b_column(k)),
+                     line(scratch_.terms(k)), judge_.precision());
     if (!sum) return Judgement{.doubt = Doubt::kNonFiniteInput};
-    if (calibrates) {
-      calibrate(values, *sum);
-      return quick;
-    }
     return judge_.judge_fully(values, *sum, share,
                               may_be_listed && share == 1 && builder_.lists_next_finding());
   }
 
   /// Enters the judgement on an element of the loaded tile in the builder.
   void record(std::int64_t row, std::int64_t column, const Judgement& judgement) noexcept {
-    const Element values = element(row, column);
     const std::int64_t position = tile_.position(row, column);
-    if (judgement.is_wrong()) {
-      builder_.add_finding({FindingKind::kElement, builder_.index_of(position), values.got,
-                            judgement.expected, judgement.allowance.total()});
-    } else if (!judgement.is_right) {
+    if (judgement.is_right) {
+      builder_.add_pass(judgement.used_share());
+    } else if (judgement.is_wrong()) {
+      builder_.add_finding({FindingKind::kElement, builder_.index_of(position),
+                            element(row, column).got, judgement.expected,
+                            judgement.allowance.total()});
+    } else {
       builder_.add_doubt(judgement.doubt, position);
-    } else if (judge_.precision().is_exact()) {
-      builder_.add_pass(0, 1);
-    } else if (is_finite(values.got)) {
-      const double estimate = std::max(judge_.judge_by_estimate(values).allowance.total(),
-                                       allowance_per_terms_ * values.terms);
-      const double allowed =
-          std::max(judgement.allowance.total(), is_finite(estimate) ? estimate : 0);
-      // An error of exactly the allowance still passes.
-      constexpr double kJustBeyond = 1 + 1.0 / 16;
-      builder_.add_pass(judgement.used_share(), kJustBeyond * allowed + judgement.error);
     }
   }
 
  private:
-  /// Keeps the stated sensitivity true on data that escapes the estimate. One element stands for
-  /// all, because its full allowance costs as much as recomputing a few hundred.
-  void calibrate(const Element& values, ExactSum& sum) noexcept {
-    constexpr double kSpreadBetweenElements = 2;  // A guess that the tests' data bears out.
-    allowance_per_terms_ =
-        kSpreadBetweenElements * judge_.full_allowance(values, sum) / values.terms;
-    is_calibrated_ = true;
+  [[nodiscard]] bool load_a(const Matrix& a) noexcept {
+    queue_.fetch(a, scratch_.a);
+    if (!queue_.finish()) return false;
+    exponents_ = {};
+    if (shrinks_a_) shrink_a(a);
+    return true;
   }
 
-  [[nodiscard]] bool judge_tile() noexcept {
+  [[nodiscard]] bool load(const Block& tile) noexcept {
+    tile_ = tile;
+    queue_.fetch(tile.c, scratch_[ConfirmScratch::kOutput]);
+    if (tile.bias) queue_.fetch(*tile.bias, scratch_[ConfirmScratch::kBias]);
+    scratch_.quantized.load(tile, judge_.precision(), queue_);
+    double* const terms = scratch_[ConfirmScratch::kTermSums];
+    double* const partials = scratch_[ConfirmScratch::kPartialSums];
+    const RecomputeJob job = {
+        scratch_.a, tile.a.rows, tile.b, tile.c.columns, scratch_[ConfirmScratch::kSums],
+        terms,      partials};
+    queue_.recompute(job);
+    if (!queue_.finish()) return false;
+    if (shrinks_a_ || judge_.precision().product.input != DType::kF64) return true;
+    const auto may_have_overflowed = [](double x) { return !is_nan(x) && !is_within(x, 0x1p990); };
+    shrinks_a_ = std::any_of(terms, terms + tile.c.rows * tile.c.columns, may_have_overflowed);
+    if (!shrinks_a_) return true;
+    shrink_a(tile.a);
+    queue_.recompute(job);
+    return queue_.finish();
+  }
+
+  /// Scales rows of doubles down so far that no sum of finite terms overflows, unless that would
+  /// cost a small element bits. Otherwise each element would need an exact sum.
+  MATCHECK_RARE void shrink_a(const Matrix& a) noexcept {
+    constexpr int kSafeExponent = -70;  // K^2 is at most 2^62.
+    for (std::int64_t row = 0; row < a.rows; ++row) {
+      const std::span values(scratch_.a + row * a.columns, static_cast<std::size_t>(a.columns));
+      const double largest = std::accumulate(values.begin(), values.end(), 0.0, max_magnitude);
+      if (!is_finite(largest)) values[0] = std::bit_cast<double>(kNanBits);
+      if (!is_finite(largest) || largest < power_of_two(kSafeExponent + 1)) continue;
+      const int exponent = std::ilogb(largest) - kSafeExponent;
+      const double least = std::ldexp(std::numeric_limits<double>::min(), exponent);
+      if (std::any_of(values.begin(), values.end(),
+                      [&](double x) { return x != 0 && std::abs(x) < least; }))
+        continue;
+      const double half = power_of_two(-exponent / 2);
+      const double rest = power_of_two(-exponent + exponent / 2);
+      for (double& value : values) value = opaque(value * half) * rest;
+      exponents_[static_cast<std::size_t>(row)] = exponent;
+    }
+  }
+
+  [[nodiscard]] bool judge_tile(PartsEvidence evidence) noexcept {
+    weigh_parts(evidence);
+    ElementBound stated = judge_.bound();
+    evidence.narrow(judge_.bound());
+    evidence.narrow(stated, /*tolerated=*/0);
+    double b_sum = 0;
+    if (judge_.precision().may_lose_factors()) {
+      double* const sums = scratch_.column_sizes();
+      queue_.magnitudes({tile_.b.transposed(), sums, sums + tile_.b.columns});
+      if (!queue_.finish()) return false;
+      b_sum = std::accumulate(sums, sums + tile_.b.columns, 0.0, max_magnitude);
+    }
     for (std::int64_t row = 0; row < tile_.c.rows; ++row) {
-      for (std::int64_t column = 0; column < tile_.c.columns && !builder_.is_done(); ++column) {
-        const std::optional<Judgement> judgement = judge(row, column);
-        if (!judgement) return false;
-        record(row, column, *judgement);
-        builder_.add_output(element(row, column).got);
-        ++builder_.report().recomputed_elements;
-      }
+      if (!judge_row(row, stated, b_sum)) return false;
     }
     return true;
   }
 
+  /// `b_sum` bounds the L1 norm of each column of B.
+  [[nodiscard]] bool judge_row(std::int64_t row, const ElementBound& stated,
+                               double b_sum) noexcept {
+    const Precision& p = judge_.precision();
+    const Scalars scalars = p.product.scalars;
+    SumProfile profile = {.exponent = exponents_[static_cast<std::size_t>(row)]};
+    ElementSizes largest;
+    double largest_error = 0;
+    for (std::int64_t column = 0; column < tile_.c.columns && !builder_.is_done(); ++column) {
+      const Element values = element(row, column);
+      const double product = opaque(scaled_product(scalars.alpha, values.sum, values.exponent));
+      const double bias = opaque(scalars.beta * values.bias);
+      const double expected = opaque(product + bias);
+      const ElementSizes sizes = {std::abs(expected), std::abs(product), std::abs(bias),
+                                  std::abs(scalars.alpha) * values.offset_terms, values.step};
+      const double error = std::abs(values.got - expected);
+      // An element that needs no more than the closest so far changes nothing in the report.
+      if (!judge_.is_plainly_right(values, sizes, error,
+                                   std::min(1 - builder_.report().margin, 1.0))) {
+        const std::optional<Judgement> judgement = judge(row, column);
+        if (!judgement) return false;
+        record(row, column, *judgement);
+      }
+      builder_.add_output(values.got);
+      ++builder_.report().recomputed_elements;
+      if (!is_finite(error)) continue;  // No finite error changes an infinity.
+      profile.terms = std::max(profile.terms, values.terms);
+      largest.raise_to(sizes);
+      largest_error = std::max(largest_error, error);
+    }
+    if (p.may_lose_factors()) {
+      const double* const a = scratch_.a + row * tile_.a.columns;
+      const double a_sum = std::accumulate(a, a + tile_.a.columns, 0.0,
+                                           [](double sum, double x) { return sum + std::abs(x); });
+      profile.lost = p.most_lost(a_sum, std::ldexp(b_sum, -profile.exponent));
+    }
+    builder_.add_detection_limit(
+        p.is_exact() ? 1 : stated.largest_allowance(profile, largest) + largest_error);
+    return true;
+  }
+
   Queue& queue_;
-  const ElementJudge& judge_;
+  ElementJudge judge_;
   const ConfirmScratch& scratch_;
   ReportBuilder& builder_;
   Block tile_ = {};
-  int lanes_ = 1;
-  bool is_calibrated_ = false;
-  double allowance_per_terms_ = 0;
+  bool shrinks_a_ = false;
+  /// Each row of A is its copy times 2 to this power.
+  std::array<int, kRecomputedRows> exponents_ = {};
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -3,6 +3,7 @@
 // The verdict on one recomputed element.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <optional>
@@ -23,8 +24,8 @@ struct Element {
   double sum;
   double terms;
   double partials;
-  /// How many partial sums the backend kept.
-  int lanes;
+  /// As in SumProfile.
+  int exponent = 0;
   /// As in ElementSizes, but before alpha.
   double offset_terms = 0;
   double step = 0;
@@ -52,27 +53,57 @@ struct Judgement {
 
 class ElementJudge {
  public:
-  explicit ElementJudge(const Precision& precision) noexcept
-      : precision_(precision), bound_(precision) {}
+  explicit ElementJudge(const ElementBound& bound) noexcept
+      : bound_(bound), per_root_depth_(1 / std::sqrt(std::max(precision().depth(), 1.0))) {}
 
-  [[nodiscard]] const Precision& precision() const noexcept { return precision_; }
-  [[nodiscard]] const ElementBound& bound() const noexcept { return bound_; }
+  [[nodiscard]] const Precision& precision() const noexcept { return bound_.precision(); }
+  [[nodiscard]] ElementBound& bound() noexcept { return bound_; }
+
+  /// A few operations that clear most elements: those that need at most `share` of a low estimate
+  /// of the summation's allowance.
+  [[nodiscard]] bool is_plainly_right(const Element& element, const ElementSizes& sizes,
+                                      double error, double share) const noexcept {
+    const double least_peak =
+        std::abs(precision().product.scalars.alpha) * element.terms * per_root_depth_;
+    const double summation = share * bound_.least_summation(element.terms, element.partials);
+    return element.exponent == 0 && is_finite(element.terms) && !precision().is_exact() &&
+           is_within(error, precision().output_unit * sizes.result +
+                                std::min(summation, kCoarseShare * least_peak));
+  }
 
   /// Settles most elements from the backend's numbers alone. An element is cleared if it needs at
-  /// most `share` of the summation's allowance; if nothing comes back, ask `judge_fully`.
-  [[nodiscard]] std::optional<Judgement> judge_quickly(const Element& element,
-                                                       double share) const noexcept {
-    if (precision_.is_exact()) return judge_integer(element);
-    // Sums of narrower products cannot overflow a double, so only an input can be the cause.
-    const bool is_narrow = precision_.product.input != DType::kF64;
-    if (!is_finite(element.bias) || !is_finite(element.step) ||
-        (is_narrow && !is_finite(element.terms))) {
+  /// most `share` of the summation's allowance; if nothing comes back, ask `judge_fully`. That
+  /// might still clear one that seems too coarse, which matters no more if `has_doubt` already.
+  [[nodiscard]] std::optional<Judgement> judge_quickly(const Element& element, double share,
+                                                       bool has_doubt = false) const noexcept {
+    const Precision& p = precision();
+    if (p.is_exact()) return judge_integer(element);
+    // Only the plain sums of f64 products can overflow a double.
+    const bool may_be_overflow =
+        p.product.input == DType::kF64 && element.exponent == 0 && !is_nan(element.terms);
+    if (!(is_finite(element.bias) || is_masked(element)) || !is_finite(element.step) ||
+        !(is_finite(element.terms) || may_be_overflow)) {
       return Judgement{.doubt = Doubt::kNonFiniteInput};
     }
-    if (!is_finite(element.partials + element.terms)) return std::nullopt;
-    const SumProfile profile = {element.terms, element.partials, std::abs(element.sum)};
-    const Judgement judgement = compare(element, element.sum, profile, share, precision_.bound);
-    return judgement.is_right ? std::optional(judgement) : std::nullopt;
+    const bool may_have_underflowed = element.exponent != 0 && element.terms < 0x1p-900;
+    if (!is_finite(element.partials + element.terms) || may_have_underflowed) return std::nullopt;
+
+    // At each step, the forward or the reversed order holds at least half of the sum.
+    const double size = std::abs(element.sum);
+    const SumProfile profile = {.terms = element.terms,
+                                .partials = std::max(element.partials, p.depth() * size / 2),
+                                .peak = std::max(size, element.terms * per_root_depth_),
+                                .runs = std::max(element.terms, p.run_length * size),
+                                .exponent = element.exponent};
+    Judgement judgement = compare(element, element.sum, profile, share, p.bound);
+    if (judgement.is_right || is_masked(element)) return judgement;
+    if (judgement.doubt != Doubt::kNone) return has_doubt ? std::optional(judgement) : std::nullopt;
+    if (!could_overflow(element, element.sum, profile, judgement) ||
+        !compare(element, element.sum, profile, 1, Bound::kWorstCase).is_wrong()) {
+      return std::nullopt;
+    }
+    judgement.doubt = Doubt::kPossibleOverflow;
+    return judgement;
   }
 
   /// With `needs_allowance` false, a plainly wrong element skips the search for its exact
@@ -82,69 +113,83 @@ class ElementJudge {
     const auto compare_under = [&](Bound bound) {
       return compare(element, sum.value(), sum.profile(), share, bound);
     };
-    Judgement judgement = compare_under(precision_.bound);
-    if (precision_.bound == Bound::kRunning && !judgement.is_right &&
-        (needs_allowance || compare_under(Bound::kWorstCase).is_right)) {
+    Judgement judgement = compare_under(precision().bound);
+    if (is_masked(element)) return judgement;
+    if (precision().bound == Bound::kRunning && !judgement.is_right &&
+        (needs_allowance || !compare_under(Bound::kWorstCase).is_wrong())) {
       for (const std::size_t lanes : kLaneCounts) {
         sum.include_lanes(lanes);
         judgement = compare_under(Bound::kRunning);
         if (judgement.is_right) break;
       }
     }
-    if (!judgement.is_right && could_overflow(element, sum, judgement)) {
+    if (judgement.is_wrong() && could_overflow(element, sum.value(), sum.profile(), judgement)) {
       judgement.doubt = Doubt::kPossibleOverflow;
     }
     return judgement;
   }
 
-  /// Judges against an upper estimate of the full allowance. Dealing terms onto L lanes shrinks the
-  /// sum of partial sums by at most about L, for terms of one sign or with a period that divides L;
-  /// the reversed order exceeds the forward one by at most K * |sum|.
+  /// Judges against a generous estimate of the full allowance, which takes the terms for random.
   [[nodiscard]] Judgement judge_by_estimate(const Element& element) const noexcept {
-    const double partials = std::max(element.lanes, 2) * element.partials +
-                            0.5 * precision_.depth() * std::abs(element.sum);
-    const double peak = std::min(element.terms, 4 * partials / std::max(precision_.depth(), 1.0));
-    const SumProfile profile = {element.terms, partials, peak};
-    return compare(element, element.sum, profile, 1, precision_.bound);
+    const Precision& p = precision();
+    const double height = typical_height(element.sum, element.terms);
+    const SumProfile profile = {
+        .terms = element.terms,
+        .partials = std::max(4 * element.partials, p.depth() * height),
+        .peak = std::min(element.terms, 2 * height),
+        .runs = p.run_length * std::abs(element.sum) + 4 * std::sqrt(p.run_length) * element.terms,
+        .exponent = element.exponent};
+    return compare(element, element.sum, profile, 1, p.bound);
   }
 
-  /// Whether that estimate may fall short for this element. It knows nothing of flushed
-  /// factors, nor of periodic terms that cancel in the backend's lanes but grow in others.
-  [[nodiscard]] bool escapes_estimate(const Element& element) const noexcept {
-    // A flushed factor's partner would have to exceed this for its term to look ordinary.
-    constexpr double kLargePartner = 0x1p40;
-    const double k = precision_.depth();
-    return !precision_.is_exact() && element.terms > 0 &&
-           (cancels_regularly(element) ||
-            element.terms < k * precision_.flushed_below * kLargePartner);
-  }
-
-  /// The allowance that the element would get before it failed.
-  [[nodiscard]] double full_allowance(const Element& element, ExactSum& sum) const noexcept {
-    if (cancels_regularly(element)) {
-      for (const std::size_t lanes : kLaneCounts) sum.include_lanes(lanes);
-    }
-    return compare(element, sum.value(), sum.profile(), 1, precision_.bound).allowance.total();
+  /// Few random walks have higher partial sums on average. The L2 norm of products of normal values
+  /// is 1.57 times their sum of |terms| over sqrt(K).
+  [[nodiscard]] double typical_height(double sum, double terms) const noexcept {
+    return std::abs(sum) + 3 * terms * per_root_depth_;
   }
 
  private:
-  /// Partial sums of random terms add up to 2/3 * sqrt(steps) times the terms. Periodic ones stay
-  /// within a few times the terms, however many steps there are.
-  [[nodiscard]] bool cancels_regularly(const Element& element) const noexcept {
-    const double steps = precision_.depth() / element.lanes;
-    return element.partials < std::sqrt(steps) / 2 * element.terms;
+  /// An error of this share of the peak, which is at least the element's natural size, could as
+  /// well come from a missing product. No declared rounding makes it a pass.
+  static constexpr double kCoarseShare = 0.5;
+
+  [[nodiscard]] bool is_masked(const Element& element) const noexcept {
+    return magnitude_bits(element.bias) == kInfinityBits &&
+           is_negative(element.bias) != is_negative(precision().product.scalars.beta);
+  }
+
+  /// Whatever the product, the result is -inf, unless a product that overflowed makes it NaN.
+  [[nodiscard]] Judgement judge_masked(const Element& element,
+                                       const SumProfile& profile) const noexcept {
+    const Precision& p = precision();
+    const double expected = -std::bit_cast<double>(kInfinityBits);
+    if (is_right_overflow(element.got, expected, 0) || element.saturation < 0)
+      return {.is_right = true, .expected = expected};
+    const bool explains = !format_of(p.product.output).has_infinity ||
+                          !is_within(scaled_product(2 * gain(), profile.terms, profile.exponent),
+                                     std::min(p.largest_sum, p.largest_output));
+    return {.doubt = is_nan(element.got) && explains ? Doubt::kPossibleOverflow : Doubt::kNone,
+            .expected = expected,
+            .error = -expected};
+  }
+
+  /// The most that alpha can enlarge a sum on its way.
+  [[nodiscard]] double gain() const noexcept {
+    return std::max(1.0, std::abs(precision().product.scalars.alpha));
   }
 
   [[nodiscard]] Judgement compare(const Element& element, double sum, const SumProfile& profile,
                                   double share, Bound bound) const noexcept {
-    const Scalars scalars = precision_.product.scalars;
+    if (is_masked(element)) return judge_masked(element, profile);
+    const Scalars scalars = precision().product.scalars;
+    const double alpha = std::abs(scalars.alpha);
     const double product = opaque(scaled_product(scalars.alpha, sum, profile.exponent));
     const double bias = opaque(scalars.beta * element.bias);
     const double expected = opaque(product + bias);
     const Allowance allowance =
         bound_.allowance(profile,
                          {std::abs(expected), std::abs(product), std::abs(bias),
-                          std::abs(scalars.alpha) * element.offset_terms, element.step},
+                          alpha * element.offset_terms, element.step},
                          bound);
     const double limit = allowance.storage + share * allowance.summation;
     Judgement judgement = {
@@ -156,42 +201,55 @@ class ElementJudge {
       judgement.is_right = true;
       judgement.error = 0;
     }
+    const double besides_rounding =
+        allowance.storage + std::max(0.0, opaque(allowance.summation - allowance.rounding));
+    if (judgement.is_right &&
+        judgement.error > besides_rounding + scaled_product(alpha, kCoarseShare * profile.peak,
+                                                            profile.exponent)) {
+      judgement.is_right = false;
+      judgement.doubt = Doubt::kCoarseAccumulator;
+    }
     return judgement;
   }
 
   [[nodiscard]] bool reaches_output_limit(double expected, double limit) const noexcept {
     if (!is_finite(expected)) return !is_nan(expected);
-    return is_finite(limit) && std::abs(expected) >= opaque(precision_.largest_output - limit);
+    return is_finite(limit) && std::abs(expected) >= opaque(precision().largest_output - limit);
   }
 
   /// Infinity of the right sign, or for fp8, whose conversions usually saturate, the largest value.
   [[nodiscard]] bool is_right_overflow(double got, double expected, double limit) const noexcept {
     if (is_nan(got) || is_negative(got) != is_negative(expected)) return false;
     const bool is_saturated =
-        is_fp8(precision_.product.output) && std::abs(got) == precision_.largest_output;
+        is_fp8(precision().product.output) && std::abs(got) == precision().largest_output;
     return (!is_finite(got) || is_saturated) && reaches_output_limit(expected, limit);
   }
 
   /// Whether overflow in a correct kernel could explain an element that is not right.
-  [[nodiscard]] bool could_overflow(const Element& element, const ExactSum& sum,
+  [[nodiscard]] bool could_overflow(const Element& element, double sum, const SumProfile& profile,
                                     const Judgement& judgement) const noexcept {
-    const Precision& p = precision_;
+    const Precision& p = precision();
     const double limit = judgement.allowance.total();
-    // Truncation overflows to a finite value; rounding to nearest never comes back from infinity.
-    if (is_finite(element.got) && !p.truncates) {
-      return !is_finite(limit) && (is_finite(judgement.expected) || p.product.has_bias);
+    // Rounding to nearest never comes back from infinity. Truncation overflows to a finite value,
+    // but loses no more than the terms.
+    if (is_finite(element.got)) {
+      if (!is_finite(limit))
+        return p.truncates || is_finite(judgement.expected) || p.product.has_bias;
+      const double most_lost = scaled_product(gain(), profile.terms, profile.exponent) +
+                               std::abs(p.product.scalars.beta * element.bias);
+      if (!p.truncates || (is_finite(most_lost) && judgement.error > most_lost + limit))
+        return false;
     }
     const auto exceeds = [&](double magnitude, double largest) {
-      const double gain = std::max(1.0, std::abs(p.product.scalars.alpha));
       const double bias = std::abs(p.product.scalars.beta * element.bias);
-      return !is_within(scaled_product(gain, magnitude, sum.profile().exponent) + bias + limit,
+      return !is_within(scaled_product(gain(), magnitude, profile.exponent) + bias + limit,
                         largest);
     };
     // Some order adds up all terms of one sign first.
-    if (exceeds((sum.profile().terms + std::abs(sum.value())) / 2, p.largest_sum)) return true;
+    if (exceeds((profile.terms + std::abs(sum)) / 2, p.largest_sum)) return true;
     // The product may be stored before it is scaled or biased, and e4m3fn overflows to NaN.
     const bool explains = p.product_roundings() > 0 || !format_of(p.product.output).has_infinity;
-    return !is_finite(element.got) && explains && exceeds(std::abs(sum.value()), p.largest_output);
+    return !is_finite(element.got) && explains && exceeds(std::abs(sum), p.largest_output);
   }
 
   /// int32 arithmetic wraps, so a result that is exact modulo 2^32 is right.
@@ -199,11 +257,11 @@ class ElementJudge {
     const auto wrap = [](double value) {
       return static_cast<std::uint32_t>(static_cast<std::int64_t>(value));
     };
-    const Scalars scalars = precision_.product.scalars;
+    const Scalars scalars = precision().product.scalars;
     const auto expected = static_cast<std::int32_t>(wrap(scalars.alpha) * wrap(element.sum) +
                                                     wrap(scalars.beta) * wrap(element.bias));
     const double unwrapped = scalars.alpha * element.sum + scalars.beta * element.bias;
-    const double largest = precision_.largest_output;
+    const double largest = precision().largest_output;
     const bool is_right = element.got == expected;
     const bool saturated = !is_right && element.got == std::clamp(unwrapped, -largest - 1, largest);
     return {.is_right = is_right,
@@ -212,8 +270,8 @@ class ElementJudge {
             .error = std::abs(element.got - expected)};
   }
 
-  const Precision& precision_;
   ElementBound bound_;
+  double per_root_depth_;
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -31,22 +31,27 @@ inline constexpr std::array<std::size_t, 65> kLaneCounts = [] {
 
 class ExactSum {
  public:
-  /// `terms` is scratch as long as the factors. Nothing comes back if a factor is not finite.
-  static std::optional<ExactSum> of(std::span<const double> a, std::span<const double> b,
+  /// The first factor is `a` times 2^a_exponent. `terms` is scratch as long as the factors, and `b`
+  /// is overwritten. Nothing comes back if a factor is not finite.
+  static std::optional<ExactSum> of(std::span<const double> a, int a_exponent, std::span<double> b,
                                     std::span<double> terms, const Precision& precision) noexcept {
     if (!std::all_of(a.begin(), a.end(), is_finite) ||
         !std::all_of(b.begin(), b.end(), is_finite)) {
       return std::nullopt;
     }
     ExactSum sum(terms);
-    sum.add_terms(a, b, precision);
+    sum.add_terms(a, a_exponent, b, precision);
     // Inside this range the squares of the terms that matter are normal numbers.
     const bool in_range = is_within(sum.profile_.terms, 0x1p400) && sum.profile_.terms > 0x1p-400;
     if (!in_range && precision.product.input == DType::kF64) {
       sum.profile_ = {.exponent = largest_exponent(a, b)};
-      sum.add_terms(a, b, precision);
+      sum.add_terms(a, a_exponent, b, precision);
     }
+    sum.profile_.exponent += a_exponent;
+    if (terms.empty()) return sum;
+    sum.measure_ordinary_reach(b);
     sum.include_forward_and_reversed();
+    sum.include_runs(static_cast<std::size_t>(precision.run_length));
     return sum;
   }
 
@@ -58,23 +63,39 @@ class ExactSum {
   /// Includes the order that deals terms in turn onto `count` partial sums and then adds those up.
   void include_lanes(std::size_t count) noexcept {
     if (count >= terms_.size()) return;
-    std::array<double, kMaxLanes> lanes = {};
+    std::array<Lane, kMaxLanes> lanes = {};
     Walk walk;
     for (std::size_t start = 0; start < terms_.size(); start += count) {
       for (std::size_t lane = 0; lane < std::min(count, terms_.size() - start); ++lane) {
-        walk.visit(lanes[lane] += terms_[start + lane]);
+        walk.visit(lanes[lane].add(terms_[start + lane], ordinary_reach_));
       }
     }
-    double total = 0;
-    for (std::size_t lane = 0; lane < count; ++lane) walk.visit(total += lanes[lane]);
+    Lane total;
+    for (std::size_t lane = 0; lane < count; ++lane)
+      walk.visit(total.add(lanes[lane].sum, ordinary_reach_));
     include(walk);
   }
 
  private:
+  /// One running sum.
+  struct Lane {
+    /// Returns the size of the partial sum. A blocked kernel may have started again from zero at
+    /// any earlier term, so the distance from each earlier sum counts too, less `ordinary_reach`.
+    double add(double term, double ordinary_reach) noexcept {
+      sum += term;
+      lowest = std::min(lowest, sum);
+      highest = std::max(highest, sum);
+      return std::max(std::abs(sum), std::max(sum - lowest, highest - sum) - ordinary_reach);
+    }
+    double sum = 0;
+    double lowest = 0;
+    double highest = 0;
+  };
+
   struct Walk {
-    void visit(double partial) noexcept {
-      partials += std::abs(partial);
-      peak = std::max(peak, std::abs(partial));
+    void visit(double size) noexcept {
+      partials += size;
+      peak = std::max(peak, size);
     }
     double partials = 0;
     double peak = 0;
@@ -90,18 +111,16 @@ class ExactSum {
     return largest == INT_MIN ? 0 : largest;
   }
 
-  void add_terms(std::span<const double> a, std::span<const double> b,
+  /// Flushing takes a whole term. A factor that underflows when it is scaled loses some places.
+  static double lost_share(double a, double b, const Precision& p) noexcept {
+    if (std::abs(a) < p.a_flushed_below || std::abs(b) < p.b_flushed_below) return 1;
+    return std::min(1.0, opaque(p.scaling_loss / std::min(std::abs(a), std::abs(b))));
+  }
+
+  void add_terms(std::span<const double> a, int a_exponent, std::span<const double> b,
                  const Precision& precision) noexcept {
     // Products of narrower factors are exact in a double.
     const bool products_round = precision.product.input == DType::kF64;
-    // A kernel may scale a factor by alpha first, and that product may underflow.
-    const double alpha = std::abs(precision.product.scalars.alpha);
-    const double scaling_underflows_below =
-        precision.scales_product()
-            ? precision.accumulator_underflow / precision.accumulator_unit / alpha
-            : 0;
-    const double lost_below = std::max(precision.flushed_below, scaling_underflows_below);
-
     CompensatedSum total;
     double squares = 0;
     for (std::size_t k = 0; k < a.size(); ++k) {
@@ -117,23 +136,50 @@ class ExactSum {
       terms_[k] = term;
       profile_.terms += std::abs(term);
       squares += term * term;
-      if (std::min(std::abs(a[k]), std::abs(b[k])) < lost_below) profile_.lost += std::abs(term);
+      if (term != 0 && precision.may_lose_factors())
+        profile_.lost +=
+            std::abs(term) * lost_share(scaled_product(1, a[k], a_exponent), b[k], precision);
     }
     value_ = total.value();
     profile_.peak = std::sqrt(squares);
   }
 
+  /// Blocks of ordinary terms have no larger errors than one long sum, so the distances that such
+  /// terms cover must not widen the bound. A random walk's range is about 1.6 deviations of its
+  /// end, and the median of a product of normal values is 0.37 of their deviation.
+  void measure_ordinary_reach(std::span<double> spare) noexcept {
+    constexpr double kMediansInReach = 4;
+    std::transform(terms_.begin(), terms_.end(), spare.begin(),
+                   [](double x) { return std::abs(x); });
+    const auto median = spare.begin() + std::ssize(spare) / 2;
+    std::nth_element(spare.begin(), median, spare.end());
+    ordinary_reach_ = kMediansInReach * std::sqrt(static_cast<double>(spare.size())) * *median;
+  }
+
   void include_forward_and_reversed() noexcept {
+    // A random walk's mean height stays under 3 norms of its terms on all but one element in 10^7.
+    const double random_height = 3 * profile_.peak;
     Walk forward;
     Walk reversed;
-    double head = 0;
-    double tail = 0;
+    Lane head;
+    Lane tail;
     for (std::size_t k = 0; k < terms_.size(); ++k) {
-      forward.visit(head += terms_[k]);
-      reversed.visit(tail += terms_[terms_.size() - 1 - k]);
+      forward.visit(head.add(terms_[k], ordinary_reach_));
+      reversed.visit(tail.add(terms_[terms_.size() - 1 - k], ordinary_reach_));
     }
     include(forward);
     include(reversed);
+    profile_.trend =
+        std::max(0.0, profile_.partials / static_cast<double>(terms_.size()) - random_height);
+  }
+
+  void include_runs(std::size_t length) noexcept {
+    for (std::size_t start = 0; length > 0 && start < terms_.size(); start += length) {
+      Lane run;
+      for (const double term : terms_.subspan(start, std::min(length, terms_.size() - start)))
+        run.add(term, 0);
+      profile_.runs += static_cast<double>(length) * (run.highest - run.lowest);
+    }
   }
 
   void include(const Walk& walk) noexcept {
@@ -143,6 +189,7 @@ class ExactSum {
 
   std::span<double> terms_;
   double value_ = 0;
+  double ordinary_reach_ = 0;
   SumProfile profile_;
 };
 

@@ -1,117 +1,114 @@
 #pragma once
 
-// Settles the rows that a screen could not clear.
+// Recomputes the rows that a screen could not clear, while B and the budget last.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <utility>
 
 #include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/config.h"
-#include "matcheck/verify/detail/confirm/checksum_judge.h"
 #include "matcheck/verify/detail/confirm/confirmer.h"
 #include "matcheck/verify/detail/lower/plan.h"
-#include "matcheck/verify/detail/screen/screen.h"
 #include "matcheck/verify/detail/sum/encoder.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-/// Every element of such a row is in doubt, so recomputing it would only cost time. The norm of a
-/// row of finite doubles can also be infinite.
-inline bool has_non_finite_a(const Precision& precision, const RowSums& sums) noexcept {
-  return precision.product.input == DType::kF64 ? is_nan(sums.a_norm()) : !is_finite(sums.a_norm());
-}
+/// The tensors of a check, and the memory to look at them again.
+struct Operands {
+  Operands(const Problem& lowered, const OperandState& b_operand) noexcept
+      : problem(lowered),
+        weights(b_operand),
+        prepared(prepared_checksums(weights, problem.geometry.k)) {}
+
+  void divide(Arena& arena, int groups) noexcept {
+    confirm = ConfirmScratch(arena, problem);
+    if (prepared != nullptr && has_b())
+      projection = arena.take<double>(2 * problem.geometry.k, groups);
+  }
+
+  [[nodiscard]] bool has_b() const noexcept { return prepared == nullptr || !weights.detached; }
+
+  const Problem& problem;
+  const OperandState& weights;
+  const PreparedChecksums* prepared;
+  ConfirmScratch confirm;
+  /// For the sums and norms of prepared weights.
+  double* projection = nullptr;
+};
 
 /// Methods that return bool return false if the queue failed, unless their name asks a question.
 class Suspects {
  public:
-  Suspects(Plan& plan, const Precision& precision, Queue& queue, ReportBuilder& builder) noexcept
-      : plan_(plan),
+  Suspects(const Plan& plan, const Operands& operands, Queue& queue,
+           ReportBuilder& builder) noexcept
+      : operands_(operands),
         queue_(queue),
         builder_(builder),
-        judge_(precision),
-        confirmer_(queue, judge_, plan.confirm, builder),
-        budget_(plan.options.max_recomputed_elements) {}
+        confirmer_(queue, plan.bound, operands.confirm, builder) {}
 
   [[nodiscard]] Confirmer& confirmer() noexcept { return confirmer_; }
-  [[nodiscard]] bool is_done() const noexcept { return weights_changed_ || builder_.is_done(); }
-  [[nodiscard]] bool can_recompute() const noexcept { return affordable_rows() > 0; }
+  [[nodiscard]] bool have_weights_changed() const noexcept { return have_weights_changed_; }
 
-  /// Recomputes runs of suspect rows while B and the budget last, and leaves the rest to
-  /// `judge_by_checksum(row)`.
-  template <class JudgeByChecksum>
-  [[nodiscard]] bool settle(const Block& panel, const bool* is_suspect,
-                            const JudgeByChecksum& judge_by_checksum) noexcept {
-    const bool* const last = is_suspect + panel.c.rows;
-    builder_.report().suspect_rows += std::count(is_suspect, last, true);
-    for (const bool* run = std::find(is_suspect, last, true); run != last && !is_done();) {
-      const std::int64_t row = run - is_suspect;
-      // The first row goes alone: if it is wrong all over, it fills the report at an eighth of a
-      // tile's cost.
-      const std::int64_t wanted =
-          builder_.report().recomputed_elements == 0 ? 1 : std::find(run, last, false) - run;
-      const std::int64_t rows = std::min(wanted, affordable_rows());
-      if (rows == 0) {
-        judge_by_checksum(row);
-      } else if (!confirm(panel.take_rows(row, rows))) {
-        return false;
+  [[nodiscard]] bool confirm(const Block& block, const PartsEvidence& evidence) noexcept {
+    if (operands_.prepared != nullptr && !std::exchange(are_weights_compared_, true) &&
+        !compare_weights(block.b)) {
+      return false;
+    }
+    return have_weights_changed_ || confirmer_.confirm(block, evidence);
+  }
+
+ private:
+  /// Recomputing with changed weights would confirm the kernel's result and hide the corruption.
+  [[nodiscard]] bool compare_weights(const Matrix& b) noexcept {
+    const PreparedChecksums& prepared = *operands_.prepared;
+    const ChecksumTable& table = prepared.table;
+    Backend& maker = prepared.host_backend != nullptr ? *prepared.host_backend : queue_.backend();
+    const ProjectJob job = {b, prepared.coefficients.values, table.groups, operands_.projection,
+                            operands_.projection + b.rows * table.groups};
+    maker.project(job, queue_.stream());
+    if (!queue_.finish()) return false;
+
+    // One backend repeats its bits. Another, such as a device that has entered saturation mode, may
+    // differ by the rounding of both sums.
+    const double count = prepared.coefficients.groups[0].count;
+    const double unit = format_of(table.dtype).unit();
+    const double slack =
+        maker.name() == prepared.backend_name ? 0 : 2 * gamma(count + 2, unit) * std::sqrt(count);
+    const double scale = prepared.coefficients.table_scale;
+    const double inverse_scale = opaque(1 / scale);
+    const bool is_linear = operands_.weights.preparation == Preparation::kForLinear;
+    for (std::int64_t k = 0; k < b.rows; ++k) {
+      const double norm = table.at(ChecksumTable::position(ChecksumTable::kNormLine, k));
+      const double allowed =
+          slack == 0
+              ? 0
+              : slack * (norm + format_of(table.dtype).min_normal() * std::max(1.0, inverse_scale));
+      for (int g = 0; g < table.groups; ++g) {
+        const double sum = job.sums[k * table.groups + g];
+        const double scaled = sum * inverse_scale;
+        const double got =
+            table.dtype == DType::kF64 ? scaled : static_cast<double>(static_cast<float>(scaled));
+        const double expected = table.at(table.sum_position(g, k));
+        if (is_same(got, expected) || (is_nan(got) && is_nan(expected)) ||
+            (slack > 0 && (!is_finite(norm) || is_within(got - expected, allowed)))) {
+          continue;
+        }
+        have_weights_changed_ = true;
+        builder_.add_finding({FindingKind::kOperandChanged, is_linear ? Shape{g, k} : Shape{k, g},
+                              sum, expected * scale, allowed * scale});
       }
-      run = std::find(run + std::max<std::int64_t>(rows, 1), last, true);
     }
     return true;
   }
 
-  MATCHECK_RARE [[nodiscard]] bool confirm(const Block& block) noexcept {
-    if (plan_.prepared != nullptr && !std::exchange(weights_compared_, true) &&
-        !compare_weights(block.b)) {
-      return false;
-    }
-    budget_ -= block.c.rows * block.c.columns;
-    return weights_changed_ || confirmer_.confirm(block);
-  }
-
- private:
-  [[nodiscard]] std::int64_t affordable_rows() const noexcept {
-    return plan_.has_b() ? budget_ / plan_.problem.geometry.n : 0;
-  }
-
-  /// Recomputing with changed weights would confirm the kernel's result and hide the corruption.
-  [[nodiscard]] bool compare_weights(const Matrix& b) noexcept {
-    const Checksums& prepared = *plan_.prepared;
-    Backend& maker = prepared.host_backend != nullptr ? *prepared.host_backend : queue_.backend();
-    // A device that has changed its way of summing, as on entering saturation mode, cannot tell.
-    if (maker.name() != prepared.backend_name) return true;
-    const bool is_linear = plan_.weights.preparation == Preparation::kForLinear;
-    Backend& chosen = queue_.switch_to(maker);
-    const bool finished =
-        Encoder(queue_, plan_.encode)
-            .compare(b, prepared, [&](std::int64_t k, int g, double got, double expected) {
-              weights_changed_ = true;
-              builder_.add_finding({FindingKind::kOperandChanged,
-                                    is_linear ? Shape{g, k} : Shape{k, g}, got, expected});
-            });
-    queue_.switch_to(chosen);
-    return finished;
-  }
-
-  Plan& plan_;
+  const Operands& operands_;
   Queue& queue_;
   ReportBuilder& builder_;
-  ElementJudge judge_;
   Confirmer confirmer_;
-  std::int64_t budget_;
-  bool weights_compared_ = false;
-  bool weights_changed_ = false;
+  bool are_weights_compared_ = false;
+  bool have_weights_changed_ = false;
 };
-
-/// The verdict on a suspect row that cannot be recomputed.
-inline void judge_without_operands(const Precision& precision, CheckerRoundoff own,
-                                   const RowSums& sums, std::int64_t position,
-                                   ReportBuilder& builder) noexcept {
-  if (!Screen(precision, own, sums.coefficients, /*can_recompute=*/false)
-           .clears(sums, 1, builder)) {
-    ChecksumJudge(precision, own).judge(sums, position, builder);
-  }
-}
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

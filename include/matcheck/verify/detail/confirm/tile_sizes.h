@@ -8,26 +8,20 @@
 #include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/config.h"
 #include "matcheck/verify/detail/confirm/element_judge.h"
-#include "matcheck/verify/detail/lower/problem.h"
+#include "matcheck/verify/detail/sum/encoder.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-/// Writes the largest offset of each row; `spare` is as long. Quantised tensors are on the host,
-/// so here and below no job needs waiting for.
-inline void find_offsets(Queue& queue, const Matrix& x, double* offsets, double* spare) noexcept {
-  if (has_offsets(x)) return queue.magnitudes({x.showing(Aspect::kOffsets), spare, offsets});
-  std::fill_n(offsets, x.rows, 0.0);
-}
-
+/// Quantised tensors are on the host, where no job needs waiting for.
 class QuantizedTile {
  public:
   QuantizedTile() noexcept = default;
-  QuantizedTile(Arena& arena, std::int64_t rows, std::int64_t columns) noexcept
+  QuantizedTile(Arena& arena, std::int64_t rows, std::int64_t columns, std::int64_t area) noexcept
       : rows_{arena.take<double>(rows), arena.take<double>(rows)},
         columns_{arena.take<double>(columns), arena.take<double>(columns)},
         spare_(arena.take<double>(std::max(rows, columns))),
-        steps_(arena.take<double>(rows, columns)),
-        saturation_(arena.take<double>(rows, columns)) {}
+        steps_(arena.take<double>(area)),
+        saturation_(arena.take<double>(area)) {}
 
   void load(const Block& tile, const Precision& precision, Queue& queue) const noexcept {
     if (tile.c.is_quantized()) {

@@ -90,7 +90,7 @@ class ErrorScan {
       const std::int64_t start = tile.position(row, 0);
       for (std::int64_t column = 0; column < tile.c.columns; ++column) {
         const Element element = confirmer.element(row, column);
-        std::optional<Judgement> judgement = judge_.judge_quickly(element, 1);
+        std::optional<Judgement> judgement = judge_.judge_quickly(element, 1, /*has_doubt=*/true);
         if (!judgement && terms_left_ > 0) {
           terms_left_ -= std::max<std::int64_t>(geometry.k, 1);
           judgement = confirmer.judge(row, column);

@@ -23,12 +23,12 @@ inline std::span<const double> terms_of(const Matrix& a, const Matrix& b,
                                         const SampledElement& sample, const ConfirmScratch& scratch,
                                         Queue& queue) noexcept {
   queue.fetch(a.take_rows(sample.row, 1), scratch.a);
-  queue.fetch(b.take_columns(sample.column, 1).transposed(), scratch.b_column);
+  queue.fetch(b.take_columns(sample.column, 1).transposed(), scratch.b_column(a.columns));
   const bool has_factors = queue.finish();
   for (std::int64_t k = 0; k < a.columns; ++k) {
-    scratch.terms[k] = has_factors ? scratch.a[k] * scratch.b_column[k] : 0;
+    scratch.terms(a.columns)[k] = has_factors ? scratch.a[k] * scratch.b_column(a.columns)[k] : 0;
   }
-  return {scratch.terms, static_cast<std::size_t>(a.columns)};
+  return {scratch.terms(a.columns), static_cast<std::size_t>(a.columns)};
 }
 
 class KnownBugMatcher {

@@ -75,20 +75,23 @@ class PresetGuess {
   static constexpr double kHighestRatio = 1.2;
   static constexpr double kLowestRatio = 0.1;
 
-  /// HF32 is left out because its errors look like TF32's.
+  /// HF32 is left out because its errors look like TF32's, and promoted sums because they look like
+  /// short ones.
   static bool suits(const Arithmetic& preset, DType input) noexcept {
-    if (preset.input_bits != 0) return preset == Arithmetic::tf32() && input == DType::kF32;
+    if (preset == Arithmetic::hf32() || preset.accumulator_run != 0) return false;
+    if (preset.input_bits != 0) return input == DType::kF32;
     return !preset.flush_to_zero && (preset != Arithmetic::tensor_core_fp8() || is_fp8(input));
   }
 
   [[nodiscard]] double median_error_in_sigmas(const Precision& precision) const noexcept {
-    const NoiseModel model(precision, {0, 0}, 1, /*allows_drift=*/false);
+    const NoiseModel model(precision, {0, 0}, 1, NoiseModel::Extras::kParts);
     std::array<double, ErrorScan::kSamples> ratios = {};
     std::size_t count = 0;
     for (std::size_t index = 0; index < samples_.size(); ++index) {
       const SampledElement& sample = samples_[index];
-      const double sigma = model.sigma({term_norms_[index], std::abs(sample.expected),
-                                        std::abs(sample.product()), std::abs(sample.bias), 0, 1});
+      const double sigma =
+          model.sigma({term_norms_[index], std::abs(sample.expected), std::abs(sample.product()),
+                       std::abs(sample.bias), 0, 0, 0});
       const double ratio = opaque(sample.error() / sigma);
       if (term_norms_[index] > 0 && is_finite(ratio)) ratios[count++] = ratio;
     }

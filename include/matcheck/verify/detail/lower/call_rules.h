@@ -3,13 +3,16 @@
 // What verify, expect and prepare demand beyond check_args: valid options, and a product of a kind
 // and size that they can check.
 
+#include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 #include "matcheck/args/check_args.h"
 #include "matcheck/args/detail/input_rules.h"
+#include "matcheck/args/detail/output_rules.h"
 #include "matcheck/backend/detail/select_backend.h"
 #include "matcheck/core/config.h"
 #include "matcheck/verify/detail/bounds/precision.h"
@@ -41,6 +44,10 @@ inline Status check_arithmetic(std::string_view call, const Arithmetic& arithmet
   MATCHECK_TRY(check_bits("input_bits", arithmetic.input_bits));
   MATCHECK_TRY(check_bits("accumulator_bits", arithmetic.accumulator_bits));
   MATCHECK_TRY(check_bits("offset_bits", arithmetic.offset_bits));
+  if (arithmetic.accumulator_run < 0) {
+    return invalid(call, "arithmetic.accumulator_run is {}; expected 0 or more",
+                   arithmetic.accumulator_run);
+  }
   const DType accumulator = arithmetic.accumulator.value_or(DType::kF32);
   if (accumulator == DType::kF32 || accumulator == DType::kF16 || accumulator == DType::kBF16) {
     return {};
@@ -95,28 +102,45 @@ inline Status check_output_is_supported(std::string_view call, const TensorView&
                  Argument{"output", output});
 }
 
+/// Refuses a product whose check would read too much. `reads_c` is false for an expectation.
+inline Status check_work(const Call& call, const Problem& problem, Depth depth,
+                         bool reads_c) noexcept {
+  const Geometry& geometry = problem.geometry;
+  if (problem.batch_count() == 0 || geometry.m == 0 || geometry.n == 0) return {};
+  const auto products = static_cast<double>(problem.batch_count());
+  const auto m = static_cast<double>(geometry.m);
+  const auto k = static_cast<double>(geometry.k);
+  const auto n = static_cast<double>(geometry.n);
+  const double reads_of_b = depth == Depth::kExhaustive ? products * std::ceil(m / kRecomputedRows)
+                            : call.weights.checksums
+                                ? 0
+                                : products / static_cast<double>(problem.products_per_b());
+  const bool has_bias_rows = problem.bias && problem.bias->first.row_stride_bytes != 0;
+  const double per_row = std::max(k, 1.0) + (reads_c ? n : 0) + (has_bias_rows ? n : 0);
+  return check_work(call.name, products * m * per_row + reads_of_b * k * n);
+}
+
 /// Checks a call whose operands are at hand, and lowers it. With `quantized`, `output` is its
 /// as_decoded().
-inline Result<Problem> lower_checked(const Operation& operation, const TensorView& output,
-                                     const VerifyOptions& options, const Context& context,
-                                     const QuantizedView* quantized = nullptr) noexcept {
-  const Call call(operation);
-  MATCHECK_TRY(quantized != nullptr ? check_args(operation, *quantized)
-                                    : check_args(operation, output));
-  MATCHECK_TRY(check_options(call.name, options, !call.weights().detached));
+MATCHECK_RARE inline Status lower_checked(const Call& call, const TensorView& output,
+                                          const VerifyOptions& options, const Context& context,
+                                          Problem& problem,
+                                          const QuantizedState* quantized = nullptr) noexcept {
+  MATCHECK_TRY(check_call(call, output, quantized));
+  MATCHECK_TRY(check_options(call.name, options, !call.weights.detached));
   if (call.reads_bias() && quantized == nullptr && share_memory(call.bias->tensor, output)) {
     return invalid(call.name,
                    "{} is also the output, so the kernel has overwritten it; expected a copy, or a "
                    "call to expect() before the kernel",
                    *call.bias);
   }
-  Problem problem = lower_inputs(call, output.shape);
+  problem = lower_inputs(call, output.shape);
   MATCHECK_TRY(
       check_is_supported(call.name, call.b, problem.geometry.k, problem.geometry.n, context));
   MATCHECK_TRY(check_output_is_supported(call.name, output));
   problem.c = as_output(output, problem.geometry);
-  if (quantized != nullptr) problem.c.first.bind(&quantized->detail_state());
-  return problem;
+  problem.c.first.bind(quantized);
+  return check_work(call, problem, options.depth, /*reads_c=*/true);
 }
 
 inline Status check_report_is_about(std::string_view call, const Report& report,
@@ -133,7 +157,7 @@ inline ProductFacts product_facts(const Call& call, const Problem& problem) noex
   return {call.input_dtype(),
           c.dtype,
           k,
-          call.state.scalars,
+          call.scalars,
           call.reads_bias(),
           quantized_facts(call, k, c.is_quantized() ? &c.quantized() : nullptr)};
 }

@@ -13,6 +13,9 @@
 
 namespace matcheck::detail {
 
+/// The rows that are recomputed together, and so share one read of B.
+inline constexpr std::int64_t kRecomputedRows = 32;
+
 /// How an output's axes split into batch axes, rows and columns. A 1-D operand drops an axis.
 struct Geometry {
   Shape batch = {};
@@ -21,6 +24,13 @@ struct Geometry {
   std::int64_t k = 0;
   bool has_row_axis = true;
   bool has_column_axis = true;
+
+  /// The last batch axis with more than one product, or -1.
+  [[nodiscard]] constexpr int inner_batch_axis() const noexcept {
+    int axis = batch.rank() - 1;
+    while (axis >= 0 && batch[axis] == 1) --axis;
+    return axis;
+  }
 };
 
 inline bool has_offsets(const Matrix& x) noexcept {
@@ -45,12 +55,14 @@ struct Block {
     return first_position + row * row_step + column * column_step;
   }
 
-  [[nodiscard]] constexpr Block take_rows(std::int64_t first, std::int64_t count) const noexcept {
+  [[nodiscard]] constexpr Block take_rows(std::int64_t first, std::int64_t count,
+                                          std::int64_t step = 1) const noexcept {
     Block part = *this;
-    part.a = a.take_rows(first, count);
-    part.c = c.take_rows(first, count);
-    if (bias) part.bias = bias->take_rows(first, count);
+    part.a = a.take_rows(first, count, step);
+    part.c = c.take_rows(first, count, step);
+    if (bias) part.bias = bias->take_rows(first, count, step);
     part.first_position = position(first, 0);
+    part.row_step *= step;
     return part;
   }
 
@@ -161,7 +173,7 @@ inline Problem lower_inputs(const Call& call, const Shape& output) noexcept {
   problem.a.first.bind(call.quantized_a());
   problem.b.first.bind(call.quantized_b());
   if (call.reads_bias()) problem.bias = as_output(call.bias->tensor, geometry);
-  if (call.state.scalars.alpha == 0) {
+  if (call.scalars.alpha == 0) {
     // As in BLAS, the factors then do not matter, even if they hold NaN.
     geometry.k = problem.a.first.columns = problem.b.first.rows = 0;
   }

@@ -28,9 +28,8 @@ class ReportBuilder {
   }
 
   /// `used_share` is the part of its allowance that the test needed.
-  void add_pass(double used_share, double detectable_error) noexcept {
+  void add_pass(double used_share) noexcept {
     report_.margin = std::min(report_.margin, 1 - std::min(used_share, 1.0));
-    add_detection_limit(detectable_error);
   }
 
   void add_detection_limit(double error) noexcept {

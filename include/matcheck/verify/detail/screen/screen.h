@@ -1,203 +1,160 @@
 #pragma once
 
-// Decides from its checksums whether a row is clear or must be looked at.
+// Applies the row test to the rows of one product, and says what a pass of them means.
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <limits>
 
 #include "matcheck/core/config.h"
-#include "matcheck/verify/detail/bounds/element_bound.h"
-#include "matcheck/verify/detail/bounds/noise_model.h"
+#include "matcheck/verify/detail/bounds/row_test.h"
+#include "matcheck/verify/detail/lower/plan.h"
 #include "matcheck/verify/detail/report/report_builder.h"
 #include "matcheck/verify/detail/sum/row_sums.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
+/// One normal row in three million then has a suspect among 8 groups, while an error of 0.35 rms in
+/// bf16, at 8.3 sigma or more, is still caught over 99 times in 100.
+inline constexpr double kSuspectSigmas = 5.5;
+/// Where a false suspect would end as kInconclusive. Outputs that all lie just above a power of two
+/// are 1.36 times noisier than the model, which leaves 5.9 sigma.
+inline constexpr double kFinalSigmas = 8;
+
 class Screen {
  public:
-  /// Where a false suspect would end as kInconclusive. Outputs that all lie just above a power of
-  /// two are 1.36 times noisier than the model, which leaves 5.9 sigma.
-  static constexpr double kFinalSigmas = 8;
+  Screen(const Plan& plan, const ProductSums& sums, const NoiseModel& noise, double sigmas,
+         ReportBuilder& builder) noexcept
+      : plan_(plan),
+        sums_(sums),
+        builder_(builder),
+        relative_noise_(noise.relative()),
+        own_noise_(sigmas * noise.projection_noise()) {
+    const Precision& p = plan.precision();
+    const double norm = sums.coefficients.largest_norm;
+    parameters_ = {.variance = noise.variance(),
+                   .underflow = norm * noise.underflow(),
+                   .sigmas = sigmas,
+                   .blind_share = kBlindShare,
+                   .hidden_share = p.output_unit * norm / kPeakToRms,
+                   .hidden_floor = opaque(p.underflow * norm) / kPeakToRms,
+                   .product_scale = sums.product_scale(),
+                   .beta = sums.beta(),
+                   .groups = sums.coefficients.used_groups()};
+    if (!p.product.quantized.has_output) parameters_.variance.steps = 0;
+  }
 
-  Screen(const Precision& precision, CheckerRoundoff own, const Coefficients& coefficients,
-         bool can_recompute) noexcept
-      : precision_(precision),
-        bound_(precision),
-        noise_(precision, own, coefficients.groups[0].count, !can_recompute),
-        sigmas_(can_recompute ? kSuspectSigmas : kFinalSigmas) {}
+  [[nodiscard]] RowVerdict test(std::int64_t row) const noexcept {
+    if (!sums_.is_measured(row) || !is_finite(sums_.a_norm(row))) return {};
+    const RowSums row_sums = sums_.row_sums(row);
+    return screen_row(&parameters_, &row_sums);
+  }
 
-  /// Enters the row in the builder and returns true if all its groups are clear. `noise_gain`
-  /// widens the model for a kernel that was measured to be noisier.
-  [[nodiscard]] bool clears(const RowSums& row, double noise_gain,
-                            ReportBuilder& builder) noexcept {
-    if (!is_finite(row.signal()) || !is_finite(row.a_norm())) return false;
-    if (precision_.is_exact()) return clears_exactly(row, builder);
-
-    const Coefficients& coefficients = row.coefficients;
-    const RowPeaks peaks = peaks_of(row);
-    const SizeUnit unit(std::max(std::max(peaks.signal, peaks.output),
-                                 std::max(peaks.bias, std::max(peaks.offsets, peaks.steps))));
-    const double blind = can_product_show(row) ? kBlindShare * row.signal() : kLargest;
-    const double sigmas = sigmas_ * noise_gain;
-    double used_share = 0;
-    double detectable = 0;
-    for (int g = 0; g < coefficients.used_groups(); ++g) {
-      const double threshold = sigmas * noise_.sigma(row.sizes(g, precision_.depth()), unit);
-      const double residual = row.residual(g);
-      if (threshold > blind) return false;
+  /// Returns whether the row may pass and all its groups are clear, and then counts it as passed.
+  [[nodiscard]] bool clears(std::int64_t row, bool may_pass = true) noexcept {
+    const RowVerdict verdict = test(row);
+    if (plan_.precision().is_exact()) {
+      if (!is_exactly_right(row)) return false;
+    } else {
+      if (verdict.is_valid == 0) return false;
+      // If a suspect proves right, an error that cancels its residual could still have cleared it.
       // A changed element also changes how our own sum rounds.
-      const double needed =
-          (threshold + residual + sigmas_ * noise_.projection_noise() * row.output_norm(g)) /
-          coefficients.groups[g].smallest;
-      if (!is_within(residual, threshold)) {
-        // If the row proves right, an error that cancels this residual could have cleared it.
-        if (is_finite(needed)) builder.add_detection_limit(needed);
-        return false;
-      }
-      // Branches on these would be mispredicted, which costs more than the divisions.
-      used_share = std::max(used_share, residual / std::max(threshold, kSmallest));
-      detectable = std::max(detectable, needed);
+      reach_ =
+          std::max(reach_, verdict.threshold + verdict.residual + own_noise_ * verdict.output_norm);
+      if (verdict.excesses > 0 || !may_pass) return false;
+      squared_share_ = std::max(squared_share_, verdict.squared_share_of_threshold);
+      norms_.raise_to({verdict.output_norm, 0, verdict.bias_norm, 0, verdict.step_norm});
+      a_norm_ = std::max(a_norm_, sums_.a_norm(row));
+      a_offset_ = std::max(a_offset_, sums_.a_offset(row));
     }
-    // An error adds to the output's norm, and so raises its own threshold by up to this share.
-    const double own_share = std::min(sigmas * relative_noise_, kBlindShare);
-    builder.add_pass(used_share, detectable / (1 - own_share));
-    if (worst_.raise_to(peaks)) builder.add_detection_limit(estimate_confirmation_limit(row));
-    add_output(row, builder);
+    output_.add(verdict.row_norm);
+    ++cleared_rows_;
     return true;
   }
 
-  /// Whether exactly one group is beyond the model's threshold, as after one wrong element.
-  [[nodiscard]] bool has_lone_excess(const RowSums& row) const noexcept {
-    int count = 0;
-    for (int g = 0; g < row.coefficients.used_groups(); ++g) {
-      const double threshold = sigmas_ * noise_.sigma(row.sizes(g, precision_.depth()));
-      count += is_within(row.residual(g), threshold) ? 0 : 1;
-    }
-    return count == 1;
-  }
-
-  /// The noise that the model expects of one element of the row.
-  [[nodiscard]] double element_sigma(const RowSums& row, double expected, double bias,
-                                     double step) const noexcept {
-    const double product = std::abs(expected - bias);
-    const double terms = row.terms() / row.coefficients.groups[0].norm;
-    const double offsets =
-        row.offset_terms(0, precision_.depth()) / row.coefficients.groups[0].norm;
-    return noise_.sigma(
-        {terms, std::abs(expected), product, std::abs(bias), product, 1, offsets, step});
+  /// Enters the cleared rows in the builder. A suspect would have been judged by `bound`; without
+  /// one it could not have passed.
+  void conclude(const ElementBound* bound) const noexcept {
+    const Coefficients& coefficients = sums_.coefficients;
+    // An error adds to the output's norm, and so raises its own threshold by up to this share.
+    const double own_share = std::min(parameters_.sigmas * relative_noise_, kBlindShare);
+    const double noticed = reach_ / (coefficients.smallest * (1 - own_share));
+    builder_.add_detection_limit(plan_.precision().is_exact() ? 1 : noticed);
+    if (cleared_rows_ == 0) return;
+    builder_.add_pass(std::sqrt(squared_share_));
+    const auto rows = static_cast<double>(cleared_rows_);
+    builder_.add_output(output_.rms(rows) / coefficients.norm,
+                        rows * static_cast<double>(coefficients.columns));
+    if (bound == nullptr || plan_.precision().is_exact()) return;
+    // The element's own error may point the other way. It is within its allowance, and unnoticed.
+    const double allowed = largest_allowance(*bound);
+    builder_.add_detection_limit(allowed + std::min(noticed, allowed));
   }
 
  private:
-  /// One normal row in three million then has a suspect among 8 groups, while an error of 0.35 rms
-  /// in bf16, at 8.3 sigma or more, is still caught over 99 times in 100.
-  static constexpr double kSuspectSigmas = 5.5;
   /// A test with a threshold above this share of the signal is blind: it would pass a zero product
   /// more than one time in four. It is the loosest value that lets e5m2 outputs, at 0.29, through.
   static constexpr double kBlindShare = 1.0 / 3;
   /// The largest element of a row, in multiples of its rms. A normal row of 4096 reaches 3.7.
   static constexpr double kPeakToRms = 4;
 
-  static constexpr double kLargest = std::numeric_limits<double>::max();
-  static constexpr double kSmallest = std::numeric_limits<double>::denorm_min();
-
-  /// The largest sizes among the groups of one row, or of several.
-  struct RowPeaks {
-    /// Returns whether any grew.
-    bool raise_to(const RowPeaks& other) noexcept {
-      bool has_grown = false;
-      for (double RowPeaks::*size : {&RowPeaks::terms, &RowPeaks::signal, &RowPeaks::output,
-                                     &RowPeaks::bias, &RowPeaks::offsets, &RowPeaks::steps}) {
-        has_grown = has_grown || other.*size > this->*size;
-        this->*size = std::max(this->*size, other.*size);
-      }
-      return has_grown;
+  MATCHECK_RARE [[nodiscard]] bool is_exactly_right(std::int64_t row) const noexcept {
+    for (int g = 0; g < parameters_.groups; ++g) {
+      if (sums_.residual(row, g) != 0 || !sums_.has_exact_sums(row, g)) return false;
     }
-
-    double terms = 0;
-    double signal = 0;
-    double output = 0;
-    double bias = 0;
-    double offsets = 0;
-    double steps = 0;
-  };
-
-  [[nodiscard]] RowPeaks peaks_of(const RowSums& row) const noexcept {
-    RowPeaks peaks = {row.terms(), row.signal()};
-    const int groups = row.coefficients.used_groups();
-    for (int g = 0; g < groups; ++g) {
-      peaks.output = std::max(peaks.output, row.output_norm(g));
-      peaks.bias = std::max(peaks.bias, row.bias_norm(g));
-    }
-    const QuantizedFacts& quantized = precision_.product.quantized;
-    for (int g = 0; (quantized.offset_roundings > 0 || quantized.has_output) && g < groups; ++g) {
-      peaks.offsets = std::max(peaks.offsets, row.offset_terms(g, precision_.depth()));
-      peaks.steps = std::max(peaks.steps, row.step_norm(g));
-    }
-    return peaks;
+    return sums_.is_measured(row);
   }
 
-  /// False if rounding in C hides the product anyway, so that recomputing would learn nothing.
-  [[nodiscard]] bool can_product_show(const RowSums& row) const noexcept {
-    const double hidden = precision_.output_unit * row.smallest_bias() + precision_.underflow;
-    return kPeakToRms * row.signal() > hidden * row.coefficients.groups[0].norm;
-  }
-
-  [[nodiscard]] bool clears_exactly(const RowSums& row, ReportBuilder& builder) const noexcept {
-    for (int g = 0; g < row.coefficients.used_groups(); ++g) {
-      if (row.residual(g) != 0 || !row.has_exact_sums(g, precision_.depth())) return false;
+  /// Checksums cannot tell how one element's terms are ordered, so this assumes the worst: by
+  /// Cauchy-Schwarz, their absolute sum is at most the norm of the row times that of the column.
+  [[nodiscard]] double largest_allowance(const ElementBound& bound) const noexcept {
+    const Precision& p = plan_.precision();
+    const Coefficients& coefficients = sums_.coefficients;
+    const double root_k = std::sqrt(p.depth());
+    const double a_norm = a_norm_;
+    const double b_norm = coefficients.column_norm;
+    SumProfile profile;
+    if (!is_within(a_norm * b_norm, 0x1p900) || a_norm * b_norm < 0x1p-900) {
+      profile.exponent = a_norm == 0 || b_norm == 0 || !is_finite(b_norm)
+                             ? 0
+                             : std::ilogb(a_norm) + std::ilogb(b_norm);
+      const int of_a = profile.exponent == 0 ? 0 : std::ilogb(a_norm);
+      profile.terms = std::ldexp(a_norm, -of_a) * std::ldexp(b_norm, of_a - profile.exponent);
+      profile.lost = root_k * std::ldexp(p.most_lost(a_norm, b_norm) +
+                                             std::numeric_limits<double>::denorm_min(),
+                                         -profile.exponent);
+    } else {
+      profile.terms = a_norm * b_norm;
+      profile.lost = root_k * p.most_lost(a_norm, b_norm);
     }
-    builder.add_pass(0, 1);
-    add_output(row, builder);
-    return true;
+    const double per_coefficient = 1 / coefficients.smallest;
+    const double bias = norms_.bias * per_coefficient;
+    const double product =
+        std::min(scaled_product(std::abs(sums_.scalars.alpha), profile.terms, profile.exponent),
+                 norms_.result * per_coefficient + bias);
+    return bound.largest_allowance(
+        profile,
+        {std::min(norms_.result * per_coefficient, product + bias), product, bias,
+         root_k * sums_.offset_terms(a_norm, a_offset_, b_norm, coefficients.largest_offset),
+         norms_.step * per_coefficient});
   }
 
-  /// The allowance of the largest element in the rows so far, taking its partial sums for a random
-  /// walk: their mean height stays under 3 norms of the terms on all but one element in 10^7.
-  [[nodiscard]] double estimate_confirmation_limit(const RowSums& row) const noexcept {
-    constexpr double kWalkHeight = 3;
-    const Coefficients& coefficients = row.coefficients;
-    double smallest_weight = 1;
-    for (int g = 0; g < coefficients.used_groups(); ++g) {
-      smallest_weight = std::min(smallest_weight, coefficients.groups[g].smallest);
-    }
-    const double per_element = 1 / (coefficients.groups[0].norm * smallest_weight);
-    const double peak_share = std::min(kPeakToRms * per_element, 1 / smallest_weight);
-    const double terms = worst_.terms * per_element;
-    const double product = worst_.signal * per_element;
-    const double k = precision_.depth();
-    double offsets = 0;
-    for (int g = 0; precision_.offset_error > 0 && g < coefficients.used_groups(); ++g) {
-      offsets = std::max(offsets, row.column_offset_terms(g, peak_share, k));
-    }
-    // The profile is in the output's units, and the bound applies alpha itself.
-    const double unscale = k > 0 ? 1 / std::abs(precision_.product.scalars.alpha) : 0;
-    const SumProfile profile = {.terms = std::sqrt(k) * terms * unscale,
-                                .partials = k * (kWalkHeight * terms + product) * unscale,
-                                .peak = kPeakToRms * product * unscale};
-    return bound_
-        .allowance(profile,
-                   {worst_.output * peak_share, kPeakToRms * product, worst_.bias * peak_share,
-                    std::sqrt(k) * offsets, worst_.steps * peak_share})
-        .total();
-  }
+  const Plan& plan_;
+  const ProductSums& sums_;
+  ReportBuilder& builder_;
+  double relative_noise_;
+  double own_noise_;
+  ScreenParameters parameters_;
 
-  static void add_output(const RowSums& row, ReportBuilder& builder) noexcept {
-    const Coefficients& coefficients = row.coefficients;
-    const double share = 1.0 / coefficients.used_groups();
-    double mean = 0;
-    for (int g = 0; g < coefficients.used_groups(); ++g) mean += share * row.output_norm(g);
-    builder.add_output(mean / coefficients.groups[0].norm,
-                       static_cast<double>(coefficients.columns));
-  }
-
-  const Precision& precision_;
-  ElementBound bound_;
-  NoiseModel noise_;
-  double sigmas_;
-  /// It starts below zero, so that the first row raises it.
-  RowPeaks worst_ = {.terms = -1};
-  double relative_noise_ = noise_.sigma({0, 1, 1, 0, 0, 0});
+  /// The largest of any row, or group of a row.
+  double reach_ = 0;
+  double squared_share_ = 0;
+  ElementSizes norms_;
+  double a_norm_ = 0;
+  double a_offset_ = 0;
+  RunningNorm output_;
+  std::int64_t cleared_rows_ = 0;
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -1,6 +1,6 @@
 #pragma once
 
-// Chooses the weight of each column.
+// Chooses the coefficient of each column.
 
 #include <algorithm>
 #include <bit>
@@ -15,13 +15,6 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-/// The fraction bits that weights may have while an integer checksum stays exact in a double: 52,
-/// less 17 for a weighted product of two bytes, less the logarithm of the number of terms.
-inline int exact_weight_bits(std::int64_t k, std::int64_t group_columns) noexcept {
-  const auto terms = static_cast<std::uint64_t>(k * group_columns);
-  return std::clamp(52 - 17 - static_cast<int>(std::bit_width(terms)), 2, 16);
-}
-
 /// How much to tone down columns that would drown the others in their group.
 class Damping {
  public:
@@ -30,22 +23,27 @@ class Damping {
   /// `sizes` holds each column's expected magnitude and must outlive this; `scratch` is as long.
   /// Small columns are not boosted, since that would magnify the rounding of their bias.
   Damping(const double* sizes, double* scratch, std::int64_t count) noexcept {
-    // Up to twice the median a column costs its group little, and ordinary data stays untouched.
-    constexpr double kToleratedRatio = 2;
+    // Up to twice the median a column costs its group little. Halving one until it is below this
+    // ratio leaves it there on average, and ordinary data stays untouched.
+    constexpr double kToleratedRatio = 2.83;
     double* const end = std::copy_if(sizes, sizes + count, scratch,
                                      [](double size) { return is_finite(size) && size > 0; });
     if (end == scratch) return;
+    const auto [least, most] = std::minmax_element(scratch, end);
+    const double largest = *most;
+    if (largest <= kToleratedRatio * *least) return;
     double* const median = scratch + (end - scratch - 1) / 2;
     std::nth_element(scratch, median, end);
     ceiling_ = kToleratedRatio * *median;
-    if (*std::max_element(median, end) > ceiling_) sizes_ = sizes;
+    if (largest > ceiling_) sizes_ = sizes;
   }
 
   [[nodiscard]] bool has_outliers() const noexcept { return sizes_ != nullptr; }
 
+  /// A power of two, which keeps different coefficients apart.
   [[nodiscard]] double factor(std::int64_t column) const noexcept {
     if (sizes_ == nullptr || is_nan(sizes_[column]) || sizes_[column] <= ceiling_) return 1;
-    return std::max(ceiling_ / sizes_[column], kSmallestCoefficient);
+    return power_of_two(std::ilogb(std::max(ceiling_ / sizes_[column], kSmallestCoefficient)));
   }
 
  private:
@@ -53,46 +51,107 @@ class Damping {
   double ceiling_ = 0;
 };
 
-/// Gives each column a random sign and a magnitude in [1, 1.25), times its damping. The sign makes
+/// The magnitudes within a group. They all differ, since two columns with one coefficient could
+/// change places unseen.
+class Magnitudes {
+ public:
+  /// `depth` is the k that integer sums should stay exact for.
+  Magnitudes(bool is_integer, std::int64_t depth, std::int64_t group_columns) noexcept {
+    const auto bits_to_count = [](std::int64_t count) {
+      return static_cast<int>(
+          std::bit_width(static_cast<std::uint64_t>(std::max<std::int64_t>(count, 1) - 1)));
+    };
+    if (!is_integer) {
+      rank_bits_ = bits_to_count(ceil_div(group_columns, kClasses));
+      return;
+    }
+    // A double has 52 bits, less 17 for a product of two bytes and a coefficient, less the terms'.
+    const int always_exact = std::clamp(52 - 17 - bits_to_count(depth * group_columns + 1), 2, 16);
+    constexpr int kFloatFractionBits = 23;
+    integer_bits_ = std::clamp(bits_to_count(group_columns), always_exact, kFloatFractionBits);
+    rank_bits_ = std::clamp(bits_to_count(group_columns), integer_bits_ - 2, integer_bits_);
+  }
+
+  [[nodiscard]] int integer_bits() const noexcept { return integer_bits_; }
+  /// No two magnitudes of a group of floats are closer.
+  [[nodiscard]] double smallest_gap() const noexcept {
+    return (1 - kJitter) * kClassWidth * power_of_two(-rank_bits_);
+  }
+
+  /// `key` is random bits of the group, and `random` those of the column.
+  [[nodiscard]] double at(std::int64_t position, std::uint64_t key,
+                          std::uint64_t random) const noexcept {
+    if (integer_bits_ > 0) return 1.25 - rank(position, key) * power_of_two(-integer_bits_);
+    const double jitter = kJitter * static_cast<double>(random & 0xffffU) * 0x1p-16;
+    return 1 + kClassStep * static_cast<double>(position % kClasses) +
+           kClassWidth * power_of_two(-rank_bits_) * (rank(position / kClasses, key) + jitter);
+  }
+
+ private:
+  /// Layout bugs move columns by powers of two, which are never multiples of 3. Such a pair is then
+  /// 0.095 apart, and in bf16 at N = 4096 one row in 15 shows its swap.
+  static constexpr std::int64_t kClasses = 3;
+  static constexpr double kClassStep = 0.125;
+  static constexpr double kClassWidth = 0.03;
+  static_assert(1 + (kClasses - 1) * kClassStep + kClassWidth <= kLargestCoefficient);
+  /// Keeps the magnitudes off a grid, on which a few equal errors could cancel exactly.
+  static constexpr double kJitter = 0.25;
+
+  /// A seeded permutation of the numbers of `rank_bits_` bits: each step can be undone.
+  [[nodiscard]] double rank(std::int64_t index, std::uint64_t key) const noexcept {
+    const std::uint64_t mask = (std::uint64_t{1} << rank_bits_) - 1;
+    std::uint64_t x = (static_cast<std::uint64_t>(index) * (key | 1U) + (key >> 40U)) & mask;
+    x ^= x >> (rank_bits_ / 2 + 1);
+    return static_cast<double>((x * (key >> 20U | 1U)) & mask);
+  }
+
+  int integer_bits_ = 0;
+  int rank_bits_ = 0;
+};
+
+/// Gives each column a random sign and a magnitude near 1, times its damping. The sign makes
 /// correlated rounding errors add up like independent ones; the magnitude keeps equal or swapped
 /// errors from cancelling.
-inline void choose_weights(Coefficients& coefficients, const Matrix& b,
-                           const Damping& damping) noexcept {
-  if (is_integer(b.dtype)) {
-    // Shards may differ in depth, and must agree on the weights.
-    constexpr std::int64_t kShardedDepth = 1 << 16;
-    const bool is_sharded = coefficients.options.probe == Probe::kSharded;
-    coefficients.bits = exact_weight_bits(is_sharded ? kShardedDepth : b.rows,
-                                          ceil_div(b.columns, coefficients.options.groups));
-  }
-  const int bits = coefficients.bits > 0 ? coefficients.bits : 23;
-  const std::int64_t groups = coefficients.options.groups;
-  const std::uint64_t seed = random_bits(coefficients.options.seed, 0);
-  std::fill_n(coefficients.groups, groups, GroupCoefficients{.smallest = 2});
-
-  for (std::int64_t column = 0; column < coefficients.columns; ++column) {
-    float weight = 1;
-    if (coefficients.options.probe != Probe::kRowSum) {
-      const std::uint64_t random = random_bits(seed, static_cast<std::uint64_t>(column));
-      const auto steps = static_cast<std::int64_t>(random & ((1U << (bits - 2)) - 1));
-      const double magnitude = 1 + static_cast<double>(steps) * power_of_two(-bits);
-      const double sign = std::copysign(1.0, std::bit_cast<double>(random & (1ULL << 63U)));
-      weight = static_cast<float>(sign * magnitude * damping.factor(column));
+inline void choose_coefficients(Coefficients& coefficients, const Matrix& b,
+                                const Damping& damping) noexcept {
+  // Shards may differ in depth, and must agree on the coefficients.
+  constexpr std::int64_t kShardedDepth = 1 << 16;
+  const ProbeOptions& options = coefficients.options;
+  const std::int64_t n = coefficients.columns;
+  const Magnitudes magnitudes(is_integer(b.dtype),
+                              options.probe == Probe::kSharded ? kShardedDepth : b.rows,
+                              ceil_div(n, options.groups));
+  const std::uint64_t column_seed = random_bits(options.seed, 0);
+  const std::uint64_t group_seed = random_bits(options.seed, 1);
+  coefficients.bits = magnitudes.integer_bits();
+  coefficients.smallest = 2;
+  coefficients.largest_norm = 0;
+  double squares = 0;
+  for (int g = 0; g < options.groups; ++g) {
+    const std::uint64_t key = random_bits(group_seed, static_cast<std::uint64_t>(g));
+    GroupCoefficients group = {.smallest = 2};
+    for (std::int64_t column = g, position = 0; column < n; column += options.groups, ++position) {
+      const std::uint64_t random = random_bits(column_seed, static_cast<std::uint64_t>(column));
+      const double sign = 1 - 2 * static_cast<double>(random >> 63U);
+      coefficients.values[column] =
+          options.probe == Probe::kRowSum
+              ? 1
+              : static_cast<float>(sign * magnitudes.at(position, key, random) *
+                                   damping.factor(column));
+      const auto value = static_cast<double>(coefficients.values[column]);
+      group.count += 1;
+      group.sum += value;
+      group.norm += value * value;
+      group.smallest = std::min(group.smallest, std::abs(value));
     }
-    coefficients.weights[column] = weight;
-
-    GroupCoefficients& group = coefficients.groups[column & (groups - 1)];
-    const auto value = static_cast<double>(weight);
-    group.count += 1;
-    group.sum += value;
-    group.norm += value * value;
-    group.smallest = std::min(group.smallest, std::abs(value));
+    squares += group.norm;
+    group.norm = std::sqrt(group.norm);
+    coefficients.groups[g] = group;
+    coefficients.smallest = std::min(coefficients.smallest, group.smallest);
+    coefficients.largest_norm = std::max(coefficients.largest_norm, group.norm);
   }
-  std::fill(coefficients.weights + coefficients.columns,
-            coefficients.weights + round_up(coefficients.columns, kCoefficientPadding), 0.0F);
-  for (std::int64_t g = 0; g < groups; ++g) {
-    coefficients.groups[g].norm = std::sqrt(coefficients.groups[g].norm);
-  }
+  coefficients.norm = std::sqrt(squares);
+  std::fill(coefficients.values + n, coefficients.values + round_up(n, kCoefficientPadding), 0.0F);
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

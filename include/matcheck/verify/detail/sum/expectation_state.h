@@ -6,7 +6,7 @@
 #include "matcheck/verify/detail/bounds/precision.h"
 #include "matcheck/verify/detail/lower/problem.h"
 #include "matcheck/verify/detail/sum/checksums.h"
-#include "matcheck/verify/detail/sum/expected_sums.h"
+#include "matcheck/verify/detail/sum/sum_store.h"
 
 namespace matcheck::detail {
 
@@ -17,11 +17,7 @@ struct ExpectationState {
   /// Its output dtype is not known yet.
   ProductFacts product;
   ProbeOptions probe;
-  /// One coefficients serves this many products in a row.
-  std::int64_t products_per_b;
-  Coefficients* projectors = nullptr;
-  /// For all rows of all products.
-  ExpectedSums forecast = {};
+  SumStore sums;
 };
 
 }  // namespace matcheck::detail

@@ -1,143 +1,209 @@
 #pragma once
 
+// The sums of some rows: what the inputs say that they should be, and what the output has.
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 
+#include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/config.h"
-#include "matcheck/core/detail/strict_math.h"
-#include "matcheck/verify/detail/bounds/noise_model.h"
+#include "matcheck/verify/detail/bounds/row_test.h"
 #include "matcheck/verify/detail/sum/checksums.h"
-#include "matcheck/verify/detail/sum/expected_sums.h"
 
-namespace matcheck::detail::inline MATCHECK_MODE {
+namespace matcheck::detail {
 
-/// The projection of some rows of the output.
+/// The backend's raw numbers: before alpha, beta and the table's scale.
+struct ExpectedSums {
+  ExpectedSums() noexcept = default;
+  ExpectedSums(Arena& arena, std::int64_t rows, int group_count, bool has_bias,
+               bool has_a_offsets) noexcept
+      : groups(group_count),
+        sums(arena.take<double>(rows, groups)),
+        term_norms(arena.take<double>(rows)),
+        row_norms(arena.take<double>(rows)),
+        row_offsets(has_a_offsets ? arena.take<double>(rows) : nullptr) {
+    if (!has_bias) return;
+    bias_sums = arena.take<double>(rows, groups);
+    bias_norms = arena.take<double>(rows, groups);
+    smallest_biases = arena.take<double>(rows);
+  }
+
+  [[nodiscard]] ExpectedSums from_row(std::int64_t row) const noexcept {
+    ExpectedSums rest = *this;
+    rest.sums += row * groups;
+    rest.term_norms += row;
+    rest.row_norms += row;
+    if (row_offsets != nullptr) rest.row_offsets += row;
+    if (bias_sums == nullptr) return rest;
+    rest.bias_sums += row * groups;
+    rest.bias_norms += row * groups;
+    rest.smallest_biases += row;
+    return rest;
+  }
+
+  int groups = 0;
+  double* sums = nullptr;
+  double* term_norms = nullptr;
+  double* row_norms = nullptr;
+  /// The largest offset in each row of a quantised A.
+  double* row_offsets = nullptr;
+  double* bias_sums = nullptr;
+  double* bias_norms = nullptr;
+  /// A lower bound on |bias| in each row.
+  double* smallest_biases = nullptr;
+};
+
 struct OutputSums {
-  /// Rows go through the screen in panels of this many, which bounds its scratch memory.
-  static constexpr std::int64_t kPanelRows = 4096;
-
   OutputSums() noexcept = default;
-  OutputSums(Arena& arena, std::int64_t rows, int groups, bool is_quantized = false) noexcept
+  OutputSums(Arena& arena, std::int64_t rows, int groups, bool is_quantized) noexcept
       : sums(arena.take<double>(rows, groups)),
         norms(arena.take<double>(rows, groups)),
-        step_norms(is_quantized ? arena.take<double>(rows, groups) : nullptr) {}
+        step_norms(is_quantized ? arena.take<double>(rows, groups) : nullptr),
+        is_suspect(arena.take<bool>(rows)) {}
 
-  void project(Queue& queue, const Matrix& c, const Coefficients& coefficients) const noexcept {
-    const int groups = coefficients.options.groups;
-    if (c.is_quantized()) {
-      queue.project({c.showing(Aspect::kSteps), coefficients.weights, groups, sums, step_norms});
-    }
-    queue.project({c, coefficients.weights, groups, sums, norms});
+  [[nodiscard]] OutputSums from_row(std::int64_t row, int groups) const noexcept {
+    OutputSums rest = *this;
+    rest.sums += row * groups;
+    rest.norms += row * groups;
+    if (step_norms != nullptr) rest.step_norms += row * groups;
+    return rest;
   }
 
   double* sums = nullptr;
   double* norms = nullptr;
   /// Of the steps of a requantised output.
   double* step_norms = nullptr;
+  /// The screen's verdicts on the rows that it is at.
+  bool* is_suspect = nullptr;
 };
 
-/// Both sides of one row's checksums, in the output's units.
-class RowSums {
- public:
-  RowSums(const Coefficients& probe, const ExpectedSums& forecast, const OutputSums& output,
-          std::int64_t row, Scalars scalars) noexcept
-      : coefficients(probe),
-        forecast_(forecast.from_row(row)),
-        got_(output.sums + row * forecast.groups),
-        output_norms_(output.norms + row * forecast.groups),
-        step_norms_(output.step_norms == nullptr ? nullptr
-                                                 : output.step_norms + row * forecast.groups),
-        alpha_(std::abs(scalars.alpha)),
-        product_scale_(opaque(scalars.alpha * probe.table_scale)),
-        beta_(forecast.bias_sums != nullptr ? scalars.beta : 0) {
-    // With random signs, a checksum's mean square is the squared norm of the group's products. The
-    // largest of a few checksums is about twice their rms. The terms' norm is the same quantity for
-    // zero-mean data, and steadier.
-    double largest = 0;
-    for (int g = 0; g < coefficients.used_groups(); ++g)
-      largest = max_magnitude(largest, product(g));
-    signal_ = max_magnitude(terms(), largest / 2);
+/// The sentinels of sampled rows as a device found them, each array row-major.
+struct DeviceSamples {
+  DeviceSamples() noexcept = default;
+  DeviceSamples(Arena& arena, std::int64_t count, bool has_bias) noexcept
+      : dots(arena.take<DotProduct>(count)),
+        outputs(arena.take<double>(count)),
+        biases(has_bias ? arena.take<double>(count) : nullptr) {}
+
+  [[nodiscard]] DeviceSamples from(std::int64_t index) const noexcept {
+    DeviceSamples rest = *this;
+    if (dots == nullptr) return rest;
+    rest.dots += index;
+    rest.outputs += index;
+    if (biases != nullptr) rest.biases += index;
+    return rest;
   }
 
-  [[nodiscard]] double got(int g) const noexcept { return got_[g]; }
-  [[nodiscard]] double product(int g) const noexcept {
-    return opaque(product_scale_ * forecast_.sums[g]);
-  }
-  [[nodiscard]] double expected(int g) const noexcept {
-    return beta_ == 0 ? product(g) : opaque(product(g) + beta_ * forecast_.bias_sums[g]);
-  }
-  [[nodiscard]] double residual(int g) const noexcept { return std::abs(got(g) - expected(g)); }
+  DotProduct* dots = nullptr;
+  double* outputs = nullptr;
+  double* biases = nullptr;
+};
 
-  /// No group's weighted terms have a larger L2 norm.
-  [[nodiscard]] double terms() const noexcept {
-    return std::abs(product_scale_ * forecast_.term_norms[0]);
-  }
-  /// The L2 norm of the row of A.
-  [[nodiscard]] double a_norm() const noexcept { return forecast_.row_norms[0]; }
-  [[nodiscard]] double output_norm(int g) const noexcept { return output_norms_[g]; }
-  [[nodiscard]] double bias_norm(int g) const noexcept {
-    return beta_ == 0 ? 0 : std::abs(beta_ * forecast_.bias_norms[g]);
-  }
-  [[nodiscard]] double smallest_bias() const noexcept {
-    return beta_ == 0 ? 0 : std::abs(beta_ * forecast_.smallest_biases[0]);
-  }
-  /// The likely norm of a group's products, from the inputs alone.
-  [[nodiscard]] double signal() const noexcept { return signal_; }
+inline namespace MATCHECK_MODE {
 
-  [[nodiscard]] double step_norm(int g) const noexcept {
-    return step_norms_ == nullptr ? 0 : step_norms_[g];
+/// Both sides of the checksums of consecutive rows of one product, in the output's units.
+struct ProductSums {
+  [[nodiscard]] double product_scale() const noexcept {
+    return opaque(scalars.alpha * coefficients.table_scale);
   }
-  /// No L2 norm of the weighted terms that offsets add to the group is larger.
-  [[nodiscard]] double offset_terms(int g, double depth) const noexcept {
-    return offset_terms_of(coefficients.groups[g].offset_norm, coefficients.table_norm, depth);
-  }
-  /// The same for the group's worst column, given the share of the group's norm that one may have.
-  [[nodiscard]] double column_offset_terms(int g, double share, double depth) const noexcept {
-    return offset_terms_of(coefficients.groups[g].largest_offset, share * coefficients.table_norm,
-                           depth);
+  [[nodiscard]] double beta() const noexcept {
+    return expected.bias_sums != nullptr ? scalars.beta : 0;
   }
 
-  [[nodiscard, gnu::always_inline]] GroupSizes sizes(int g, double depth) const noexcept {
-    const double output = output_norm(g);
-    const double bias = bias_norm(g);
-    // The product is output - bias, so its norm lies between these; without a bias they meet.
-    const double product_norm = std::max(std::abs(output - bias), std::min(signal_, output + bias));
-    return {terms(),
-            output,
-            product_norm,
-            bias,
-            product(g),
-            coefficients.groups[g].norm,
-            offset_terms(g, depth),
-            step_norm(g)};
+  [[nodiscard]] double got(std::int64_t row, int g) const noexcept {
+    return output.sums[slot(row, g)];
+  }
+  [[nodiscard]] double wanted(std::int64_t row, int g) const noexcept {
+    const double product = opaque(product_scale() * expected.sums[slot(row, g)]);
+    return beta() == 0 ? product : opaque(product + beta() * expected.bias_sums[slot(row, g)]);
+  }
+  [[nodiscard]] double residual(std::int64_t row, int g) const noexcept {
+    return std::abs(got(row, g) - wanted(row, g));
+  }
+
+  [[nodiscard]] double output_norm(std::int64_t row, int g) const noexcept {
+    return output.norms[slot(row, g)];
+  }
+  [[nodiscard]] double bias_norm(std::int64_t row, int g) const noexcept {
+    return beta() == 0 ? 0 : std::abs(beta() * expected.bias_norms[slot(row, g)]);
+  }
+  /// No group's terms, times their coefficients, have a larger L2 norm.
+  [[nodiscard]] double terms(std::int64_t row) const noexcept {
+    return std::abs(product_scale() * expected.term_norms[row]);
+  }
+  /// The L2 norm of the row of A, and its largest offset.
+  [[nodiscard]] double a_norm(std::int64_t row) const noexcept { return expected.row_norms[row]; }
+  [[nodiscard]] double a_offset(std::int64_t row) const noexcept {
+    return expected.row_offsets == nullptr ? 0 : expected.row_offsets[row];
+  }
+
+  /// Bounds the L2 norm of the terms that offsets add, from the norms and offsets of both sides.
+  [[nodiscard]] double offset_terms(double norm_of_a, double offset_of_a, double norm_of_b,
+                                    double offset_of_b) const noexcept {
+    const double of_b = offset_of_b == 0 ? 0 : norm_of_a * offset_of_b;
+    const double of_a =
+        offset_of_a == 0 ? 0 : offset_of_a * (norm_of_b + std::sqrt(depth) * offset_of_b);
+    return std::abs(scalars.alpha) * (of_a + of_b);
+  }
+  /// The same for any group of the row.
+  [[nodiscard]] double offset_terms(std::int64_t row) const noexcept {
+    return offset_terms(a_norm(row), a_offset(row), coefficients.table_norm,
+                        coefficients.offset_norm);
+  }
+
+  /// False if the row's squares left a device's range, so that its norms say nothing.
+  [[nodiscard]] bool is_measured(std::int64_t row) const noexcept {
+    return !is_same(a_norm(row), kUnmeasured) && !is_same(output_norm(row, 0), kUnmeasured) &&
+           (beta() == 0 || !is_same(expected.bias_norms[slot(row, 0)], kUnmeasured));
   }
 
   /// For integers: whether no step of the group's sums can have left the integers of a double.
-  [[nodiscard]] bool has_exact_sums(int g, double depth) const noexcept {
-    const double absolute_sums = std::sqrt(coefficients.groups[g].count) *
-                                 (std::sqrt(depth) * terms() + output_norm(g) + bias_norm(g));
-    return absolute_sums < power_of_two(52 - coefficients.bits);
+  [[nodiscard]] bool has_exact_sums(std::int64_t row, int g) const noexcept {
+    const double root_count = std::sqrt(coefficients.groups[g].count);
+    const double of_product =
+        std::min(root_count * std::sqrt(depth) * terms(row),
+                 std::abs(scalars.alpha) * a_norm(row) * coefficients.checksum_norm);
+    const double limit = power_of_two(52 - coefficients.bits);
+    constexpr double kLargestByte = 255;
+    return kLargestByte * root_count * coefficients.groups[g].norm < limit &&
+           of_product + root_count * (output_norm(row, g) + bias_norm(row, g)) < limit;
+  }
+
+  [[nodiscard]] RowSums row_sums(std::int64_t row) const noexcept {
+    const std::int64_t first = slot(row, 0);
+    const auto or_unused = [&](const double* values) {
+      return (values != nullptr ? values : output.norms) + first;
+    };
+    return {output.sums + first,
+            output.norms + first,
+            expected.sums + first,
+            or_unused(expected.bias_sums),
+            or_unused(expected.bias_norms),
+            or_unused(output.step_norms),
+            terms(row),
+            offset_terms(row),
+            beta() == 0 ? 0 : std::abs(beta() * expected.smallest_biases[row])};
+  }
+
+  [[nodiscard]] std::int64_t slot(std::int64_t row, int g) const noexcept {
+    return row * expected.groups + g;
+  }
+  /// Where the row starts in the output's row-major order.
+  [[nodiscard]] std::int64_t position(std::int64_t row) const noexcept {
+    return first_position + row * coefficients.columns;
   }
 
   const Coefficients& coefficients;
-
- private:
-  [[nodiscard]] double offset_terms_of(double b_offsets, double b_norm,
-                                       double depth) const noexcept {
-    const double of_b = b_offsets == 0 ? 0 : a_norm() * b_offsets;
-    if (forecast_.row_offsets == nullptr) return alpha_ * of_b;
-    return alpha_ * (of_b + forecast_.row_offsets[0] * (b_norm + std::sqrt(depth) * b_offsets));
-  }
-
-  ExpectedSums forecast_;
-  const double* got_;
-  const double* output_norms_;
-  const double* step_norms_;
-  double alpha_;
-  double product_scale_;
-  double beta_;
-  double signal_;
+  ExpectedSums expected;
+  OutputSums output;
+  DeviceSamples samples;
+  Scalars scalars;
+  double depth;
+  std::int64_t rows;
+  std::int64_t first_position;
 };
 
-}  // namespace matcheck::detail::inline MATCHECK_MODE
+}  // namespace MATCHECK_MODE
+
+}  // namespace matcheck::detail

@@ -1,0 +1,149 @@
+// The test of one row's checksums. This file is C++, CUDA and OpenCL C at once. Whoever includes it
+// first defines `real`, GLOBAL, INLINE, `opaque`, `is_finite` and `smallest_normal`.
+
+// NOLINTBEGIN(modernize-use-using, readability-identifier-naming): OpenCL C has only typedef.
+
+/// L2 norms over one group of one row, with the coefficients, after alpha and beta.
+typedef struct {
+  /// Of all terms a * b.
+  real terms;
+  real output;
+  real product;
+  real bias;
+  /// The product's checksum itself.
+  real checksum;
+  /// Of the terms that offsets add, and of a requantised output's steps.
+  real offsets;
+  real steps;
+} Sizes;
+
+/// What all rows of a product share.
+typedef struct {
+  /// A residual's variance is the sum of each squared size times its factor here, plus the square
+  /// of `underflow`.
+  Sizes variance;
+  real underflow;
+  /// The threshold in standard deviations, and as a share of the signal from which it is blind.
+  real sigmas;
+  real blind_share;
+  /// A signal up to `hidden_share * smallest_bias + hidden_floor` is lost in the output's rounding.
+  real hidden_share;
+  real hidden_floor;
+  /// From the backend's sums to the output's units.
+  real product_scale;
+  real beta;
+  /// The groups that have columns.
+  int groups;
+} ScreenParameters;
+
+/// One row. Each array has a value for each group; one that does not apply repeats `output_norms`,
+/// under a factor of 0.
+typedef struct {
+  GLOBAL const real* output_sums;
+  GLOBAL const real* output_norms;
+  GLOBAL const real* product_sums;
+  GLOBAL const real* bias_sums;
+  GLOBAL const real* bias_norms;
+  GLOBAL const real* step_norms;
+  /// These three are in the output's units already.
+  real terms;
+  real offsets;
+  real smallest_bias;
+} RowSums;
+
+typedef struct {
+  /// The groups whose residual is beyond their threshold.
+  int excesses;
+  /// 0 if a number is not finite, or a threshold too wide to tell a product from zeros.
+  int is_valid;
+  /// The largest of any group.
+  real threshold;
+  real residual;
+  real squared_share_of_threshold;
+  real output_norm;
+  real bias_norm;
+  real step_norm;
+  /// The likely norm of a group's products, from the inputs alone.
+  real signal;
+  /// The L2 norm of the whole row, with the coefficients.
+  real row_norm;
+} RowVerdict;
+
+// NOLINTEND(modernize-use-using, readability-identifier-naming)
+
+INLINE real larger(real x, real y) { return x > y ? x : y; }
+INLINE real smaller(real x, real y) { return x < y ? x : y; }
+
+/// Sizes are squared as multiples of the largest, which keeps the squares in range. One that still
+/// underflows only lowers a threshold.
+INLINE real scaled_square(real size, real inverse_unit) {
+  const real ratio = opaque(size * inverse_unit);
+  return ratio * ratio;
+}
+
+INLINE real variance_of(const Sizes* factors, const Sizes* sizes, real inverse_unit) {
+  return (factors->terms * scaled_square(sizes->terms, inverse_unit) +
+          factors->offsets * scaled_square(sizes->offsets, inverse_unit) +
+          factors->steps * scaled_square(sizes->steps, inverse_unit)) +
+         (factors->output * scaled_square(sizes->output, inverse_unit) +
+          factors->bias * scaled_square(sizes->bias, inverse_unit)) +
+         (factors->product * scaled_square(sizes->product, inverse_unit) +
+          factors->checksum * scaled_square(sizes->checksum, inverse_unit));
+}
+
+/// A row is clear if its verdict is valid and has no excess.
+INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* row) {
+  const real beta = parameters->beta;
+  RowVerdict verdict = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+  real checksum = 0;
+  for (int g = 0; g < parameters->groups; ++g) {
+    checksum = larger(checksum, fabs(row->product_sums[g]));
+    verdict.output_norm = larger(verdict.output_norm, row->output_norms[g]);
+    verdict.bias_norm = larger(verdict.bias_norm, row->bias_norms[g]);
+    verdict.step_norm = larger(verdict.step_norm, row->step_norms[g]);
+  }
+  verdict.bias_norm *= fabs(beta);
+  // With random signs, a checksum's mean square is the squared norm of the group's products. The
+  // largest of a few checksums is about twice their rms. The terms' norm is the same quantity for
+  // zero-mean data, and steadier.
+  verdict.signal = larger(row->terms, fabs(opaque(parameters->product_scale * checksum)) / 2);
+  const real unit = larger(larger(larger(verdict.signal, verdict.output_norm),
+                                  larger(verdict.bias_norm, verdict.step_norm)),
+                           larger(larger(row->offsets, parameters->underflow), smallest_normal()));
+  const real inverse_unit = opaque(1 / unit);
+  const real floor = scaled_square(parameters->underflow, inverse_unit) + smallest_normal();
+  const real squared_sigmas = parameters->sigmas * parameters->sigmas;
+
+  // A NaN or an infinity anywhere reaches this sum, whatever the comparisons make of it.
+  real evidence = 0;
+  real squares = 0;
+  for (int g = 0; g < parameters->groups; ++g) {
+    const real product = opaque(parameters->product_scale * row->product_sums[g]);
+    const real residual = opaque(row->output_sums[g] - opaque(product + beta * row->bias_sums[g]));
+    const real output = row->output_norms[g];
+    const real bias = fabs(beta * row->bias_norms[g]);
+    // The product is output - bias, so its norm lies between these; without a bias they meet.
+    const real product_norm = larger(fabs(output - bias), smaller(verdict.signal, output + bias));
+    const Sizes sizes = {row->terms, output,       product_norm,      bias,
+                         product,    row->offsets, row->step_norms[g]};
+    const real squared_threshold =
+        squared_sigmas * (variance_of(&parameters->variance, &sizes, inverse_unit) + floor);
+    const real squared_residual = scaled_square(residual, inverse_unit);
+    verdict.excesses += squared_residual > squared_threshold ? 1 : 0;
+    verdict.threshold = larger(verdict.threshold, squared_threshold);
+    verdict.residual = larger(verdict.residual, squared_residual);
+    verdict.squared_share_of_threshold =
+        larger(verdict.squared_share_of_threshold, squared_residual / squared_threshold);
+    evidence += squared_residual + squared_threshold;
+    squares += scaled_square(output, inverse_unit);
+  }
+  verdict.threshold = unit * sqrt(verdict.threshold);
+  verdict.residual = unit * sqrt(verdict.residual);
+  verdict.row_norm = unit * sqrt(squares);
+  const int can_show =
+      verdict.signal > parameters->hidden_share * row->smallest_bias + parameters->hidden_floor ? 1
+                                                                                                : 0;
+  const int is_blind = verdict.threshold > parameters->blind_share * verdict.signal ? can_show : 0;
+  verdict.is_valid = is_finite(evidence + unit) && is_blind == 0 ? 1 : 0;
+  return verdict;
+}

@@ -1,0 +1,68 @@
+#pragma once
+
+// Most kernels that may store parts of a sum in 16 bits do not. Recomputed elements tell which kind
+// this one is, so that a declared shortcut costs sensitivity only where it is taken.
+
+#include <cmath>
+#include <cstdint>
+#include <utility>
+
+#include "matcheck/core/config.h"
+#include "matcheck/verify/detail/confirm/element_judge.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+class PartsEvidence {
+ public:
+  void add(const Element& element, ElementJudge& judge) noexcept {
+    const Precision& p = judge.precision();
+    const double product = opaque(p.product.scalars.alpha * element.sum);
+    const double bias = opaque(p.product.scalars.beta * element.bias);
+    const double expected = opaque(product + bias);
+    const double error = std::abs(element.got - expected);
+    // An exact result shows no rounding, and a repeated one nothing new.
+    if (!is_finite(error) || error == 0 ||
+        is_same(std::exchange(last_expected_, expected), expected))
+      return;
+    ++elements_;
+    if (kCancellation * std::abs(element.sum) <= element.terms &&
+        p.depth() >= kCancellation * kCancellation)
+      ++cancelling_;
+    if (error <= p.output_unit * std::abs(expected)) return;
+    const ElementSizes sizes = {std::abs(expected), std::abs(product), std::abs(bias), 0,
+                                element.step};
+    const double partials = p.depth() * judge.typical_height(element.sum, element.terms) / 2;
+    const ElementBound& bound = judge.bound();
+    if (error > bound.allowance({}, sizes).storage + bound.least_summation(element.terms, partials))
+      ++with_parts_;
+  }
+
+  /// One element alone may be the fault that is looked for.
+  [[nodiscard]] bool rules_out_parts(int tolerated = 1) const noexcept {
+    return elements_ >= kEnoughElements && with_parts_ <= tolerated;
+  }
+
+  /// Sets what elements are judged by. A limit that is stated must hold with one more wrong
+  /// element, and so tolerates none.
+  void narrow(ElementBound& bound, int tolerated = 1) const noexcept {
+    const Precision& p = bound.precision();
+    if (p.partial_unit == 0 || p.bound == Bound::kWorstCase) return;
+    // Elements that were not seen may still have parts. Where terms cancel, one rounding of their
+    // absolute sum is 10 sigma of 16 parts.
+    bound.set_parts(!rules_out_parts(tolerated)          ? p.most_parts() + 1
+                    : cancelling_ >= kEnoughElements / 2 ? 1
+                                                         : kUsualSplitParts);
+  }
+
+ private:
+  /// Even two parts put about a third of all elements beyond one rounding of the result.
+  static constexpr int kEnoughElements = 12;
+  static constexpr double kCancellation = 16;
+
+  std::int64_t elements_ = 0;
+  std::int64_t cancelling_ = 0;
+  std::int64_t with_parts_ = 0;
+  double last_expected_ = 0;
+};
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -1,0 +1,83 @@
+#pragma once
+
+// The lower stage of a check whose operands are at hand.
+
+#include <optional>
+#include <string_view>
+
+#include "matcheck/core/config.h"
+#include "matcheck/verify/detail/lower/layer_plan.h"
+#include "matcheck/verify/detail/sum/checksums.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+class LoweredCall {
+ public:
+  LoweredCall() noexcept {}  // NOLINT(modernize-use-equals-default): that would clear the plan.
+  LoweredCall(const LoweredCall&) = delete;
+  LoweredCall& operator=(const LoweredCall&) = delete;
+
+  /// Checks the arguments and sets all members. With `quantized`, `output` is its as_decoded().
+  Status lower(const Call& call, const TensorView& output, const QuantizedState* quantized,
+               const VerifyOptions& options, const Context& context, bool caller_flushes,
+               Report& report) noexcept {
+    report.operation = call.kind;
+    // A signature says nothing of how the activations or the output are quantised.
+    const PreparedChecksums* const layer = quantized == nullptr && call.quantized_a() == nullptr
+                                               ? prepared_checksums(call.weights, 1)
+                                               : nullptr;
+    if (layer != nullptr && call.b.tensor.device == Device() && options.depth == Depth::kScreen) {
+      const Backend& backend = cpu_backend(context.options().cpu_backend);
+      plan = layer->plan.find<Plan>(signature_of(call, output, options, backend, caller_flushes));
+    }
+    if (plan != nullptr &&
+        lower_dense(call, output, layer->b, layer->b_start, layer->b_bytes, problem)) {
+      MATCHECK_TRY(check_options(call.name, options, /*has_operands=*/true));
+      report.shape = output.shape;
+      queue.emplace(open_queue(call.name, context, {&call.a}));
+      return {};
+    }
+    MATCHECK_TRY(lower_checked(call, output, options, context, problem, quantized));
+    report.shape = output.shape;
+    return open_and_plan(call, output, layer, options, context, caller_flushes);
+  }
+
+  Problem problem;
+  std::optional<Queue> queue;
+  const Plan* plan = nullptr;
+  /// On a device: why the sums cannot all be queued at once; empty if they can.
+  std::string_view unsupported_reason;
+
+ private:
+  MATCHECK_RARE Status open_and_plan(const Call& call, const TensorView& tensor,
+                                     const PreparedChecksums* layer, const VerifyOptions& options,
+                                     const Context& context, bool caller_flushes) noexcept {
+    fold_batches_into_rows(problem);
+    const Argument output = {"output", tensor};
+    const Queue& opened = queue.emplace(
+        open_queue(call.name, context, {&call.a, &call.b, call.read_bias(), &output}));
+    MATCHECK_TRY(opened.status());
+    if (opened.session() != nullptr) {
+      // The screen does not read prepared weights, so their layout does not matter.
+      unsupported_reason =
+          options.depth == Depth::kExhaustive
+              ? "Depth::kExhaustive"
+              : find_unsupported_reason(opened, JobKind::kProduct,
+                                        {&call.a, call.weights.checksums ? nullptr : &call.b,
+                                         call.read_bias(), &output});
+    }
+    const CallSignature signature =
+        signature_of(call, tensor, options, opened.backend(), caller_flushes);
+    if (layer != nullptr && (plan = layer->plan.find<Plan>(signature)) != nullptr) return {};
+    const DeviceKind device = tensor.device.kind;
+    plan = &own_plan_.emplace(product_facts(call, problem), problem.geometry.n,
+                              probe_for(call.weights, options, device), options, device,
+                              opened.backend(), caller_flushes);
+    if (layer != nullptr) layer->plan.offer(signature, *plan);
+    return {};
+  }
+
+  std::optional<Plan> own_plan_;
+};
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -1,0 +1,272 @@
+#pragma once
+
+// The course of every check after lowering: sum, screen, confirm, report. docs/architecture.md
+// shows how host checks, queued checks and expectations enter it.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+#include "matcheck/backend/detail/queue.h"
+#include "matcheck/core/config.h"
+#include "matcheck/verify/detail/confirm/checksum_judge.h"
+#include "matcheck/verify/detail/confirm/suspects.h"
+#include "matcheck/verify/detail/screen/rough_samples.h"
+#include "matcheck/verify/detail/screen/sampler.h"
+#include "matcheck/verify/detail/screen/screen.h"
+#include "matcheck/verify/detail/sum/masks.h"
+#include "matcheck/verify/detail/sum/summer.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// What a check has besides its sums.
+struct Resources {
+  /// Null if the operands are gone.
+  const Operands* operands = nullptr;
+  /// Set if the sums are made on the way, one panel at a time.
+  const Summer* summer = nullptr;
+  const MaskedRows::Scratch* masks = nullptr;
+  /// Suspects are only counted, because the caller will confirm them.
+  bool defers_suspects = false;
+};
+
+/// Methods that return bool return false if the queue failed, unless their name asks a question.
+class Pipeline {
+ public:
+  Pipeline(const Plan& plan, const VerifyOptions& options, const Resources& resources, Queue& queue,
+           Report& report) noexcept
+      : plan_(plan),
+        options_(options),
+        resources_(resources),
+        queue_(queue),
+        builder_(report, options.max_findings) {
+    plan.describe(report);
+  }
+
+  static bool has_elements_to_judge(const Plan& plan, const Shape& shape) noexcept {
+    const Scalars scalars = plan.precision().product.scalars;
+    return !is_empty(shape) && is_finite(scalars.alpha) && is_finite(scalars.beta);
+  }
+
+  /// Completes the report. `sum(panel)` queues what the store still lacks of a panel, and returns
+  /// false on a failure. Without a store, every element is recomputed.
+  template <class Sum>
+  Status run(const SumStore* store, const Sum& sum) noexcept {
+    MATCHECK_TRY(queue_.status());
+    Report& report = builder_.report();
+    if (has_elements_to_judge(plan_, report.shape)) {
+      if (plan_.precision().is_too_coarse()) builder_.add_doubt(Doubt::kCoarseAccumulator, 0);
+      if (store == nullptr) {
+        confirm_all();
+      } else {
+        static_cast<void>(store->for_each_panel([&](const Panel& panel) {
+          return sum(panel) && queue_.finish() && judge_panel(*store, panel) && !is_done();
+        }));
+        if (options_.depth == Depth::kExhaustive) builder_.add_doubt(Doubt::kUnconfirmedSuspect, 0);
+      }
+      MATCHECK_TRY(queue_.status());
+    } else if (!is_empty(report.shape)) {
+      builder_.add_doubt(Doubt::kNonFiniteInput, 0);
+    }
+    report.transfers = queue_.transfers();
+    builder_.conclude();
+    return {};
+  }
+
+ private:
+  [[nodiscard]] bool is_done() const noexcept {
+    return builder_.is_done() || (suspects_ && suspects_->have_weights_changed());
+  }
+
+  /// What is left of the budget, in elements.
+  [[nodiscard]] std::int64_t recomputable() noexcept {
+    if (resources_.operands == nullptr || !resources_.operands->has_b()) return 0;
+    return options_.max_recomputed_elements - builder_.report().recomputed_elements;
+  }
+  [[nodiscard]] bool can_recompute(const ProductSums& sums) noexcept {
+    return resources_.defers_suspects || recomputable() >= sums.coefficients.columns;
+  }
+
+  /// Most checks never need it, so it is made late.
+  [[nodiscard]] Suspects& suspects() noexcept {
+    return suspects_ ? *suspects_
+                     : suspects_.emplace(plan_, *resources_.operands, queue_, builder_);
+  }
+
+  MATCHECK_RARE void confirm_all() noexcept {
+    const Problem& problem = resources_.operands->problem;
+    for (std::int64_t product = 0; product < problem.batch_count() && !is_done(); ++product) {
+      if (!suspects().confirm(problem.block(product), {})) return;
+    }
+  }
+
+  [[nodiscard]] bool judge_panel(const SumStore& store, const Panel& panel) noexcept {
+    for (std::int64_t index = 0; index < panel.products && !is_done(); ++index) {
+      const ProductSums sums = sums_of(store, panel, index, plan_.precision().product.scalars,
+                                       plan_.precision().product.k);
+      const std::int64_t recomputed = builder_.report().recomputed_elements;
+      // Samples show what the output's own rounding hides from a checksum. Where that is no coarser
+      // than the sum's, they are needed only to measure the noise of a row that does not clear.
+      // Where they cover every column, they make the check exhaustive at no cost.
+      const Summer* const summer = resources_.summer;
+      const bool samples_first = summer == nullptr || summer->whole_rows(panel, index) != nullptr ||
+                                 !can_recompute(sums) || plan_.precision().has_coarse_output() ||
+                                 plan_.precision().partial_unit > 0 ||
+                                 sums.coefficients.columns <= kMaxSentinels;
+      std::int64_t cleared = 0;
+      if (!samples_first) {
+        Screen screen(plan_, sums, plan_.noise, kSuspectSigmas, builder_);
+        while (cleared < sums.rows && screen.clears(cleared)) ++cleared;
+        screen.conclude(&plan_.bound);
+      }
+      if (cleared < sums.rows && !look_closer(sums, panel, index, cleared, !samples_first))
+        return false;
+      queue_.count_judged(sums.rows * sums.coefficients.columns -
+                          (builder_.report().recomputed_elements - recomputed));
+    }
+    return true;
+  }
+
+  /// Goes on from the first `cleared` rows, after which the screen `has_stopped` or never started.
+  MATCHECK_RARE [[nodiscard]] bool look_closer(const ProductSums& sums, const Panel& panel,
+                                               std::int64_t index, std::int64_t cleared,
+                                               bool has_stopped) noexcept {
+    bool* const is_suspect = sums.output.is_suspect;
+    std::fill_n(is_suspect, sums.rows, false);
+    std::optional<Block> block;
+    if (resources_.operands != nullptr) {
+      block = resources_.operands->problem.block(panel.first_product + index)
+                  .take_rows(panel.first_row, panel.rows);
+    }
+    const bool recomputes = can_recompute(sums);
+    const Screen plain(plan_, sums, plan_.noise, kSuspectSigmas, builder_);
+    if (resources_.masks != nullptr)
+      take_out_masks(sums, *block, resources_.summer->checksums(index), plain, cleared);
+
+    PartsEvidence evidence;
+    double noise_gain = 1;
+    if (resources_.summer != nullptr) {
+      Sampler sampler(plan_, sums, suspects().confirmer(), recomputes);
+      if (!sampler.sample(*block, resources_.operands->prepared, evidence)) return false;
+      noise_gain = sampler.noise_gain();
+    } else if (plan_.precision().partial_unit > 0) {
+      RoughSamples::weigh_parts(plan_, sums, evidence);
+    }
+    using Extras = NoiseModel::Extras;
+    const bool has_parts =
+        plan_.precision().partial_unit > 0 && !evidence.rules_out_parts(/*tolerated=*/0);
+    const Extras extras = !recomputes ? Extras::kPartsAndDrift
+                          : has_parts ? Extras::kParts
+                                      : Extras::kNone;
+    if (sums.samples.dots != nullptr) RoughSamples(plan_, sums, extras).mark_suspects();
+    if (const Encoding* encoding =
+            resources_.summer != nullptr ? resources_.summer->whole_rows(panel, index) : nullptr) {
+      const ConfirmScratch& scratch = resources_.operands->confirm;
+      RoughSamples(plan_, sums, Extras::kPartsAndDrift)
+          .mark_suspects(*encoding, *block, scratch.column_sizes(), scratch.columns, queue_);
+    }
+
+    // Without its one excess this row would have passed unsampled, at the narrow threshold that
+    // such a pass states. So noise may excuse it, and others, only once it has proved right.
+    const bool is_lone = has_stopped && plain.test(cleared).excesses == 1;
+    if (is_lone) {
+      is_suspect[cleared] = true;
+      if (!settle(sums, block, cleared, cleared + 1, evidence)) return false;
+      is_suspect[cleared] = false;
+    }
+    if (builder_.report().finding_count > 0) noise_gain = 1;
+    screen_rest(sums, cleared, is_lone, extras, noise_gain, evidence);
+    return settle(sums, block, 0, sums.rows, evidence);
+  }
+
+  MATCHECK_RARE void take_out_masks(const ProductSums& sums, const Block& block,
+                                    const Checksums& checksums, const Screen& screen,
+                                    std::int64_t first_row) noexcept {
+    std::optional<MaskedRows> masked;
+    for (std::int64_t row = first_row; row < sums.rows && !queue_.stream().is_interrupted();
+         ++row) {
+      if (!MaskedRows::may_be_masked(sums, row) || screen.test(row).is_valid != 0) continue;
+      if (!masked) masked.emplace(plan_, sums, block, checksums, *resources_.masks, queue_);
+      masked->sum_again(row);
+    }
+    if (masked) masked->conclude(builder_);
+  }
+
+  /// Marks the suspects from `first_row` on. That row may be settled already.
+  void screen_rest(const ProductSums& sums, std::int64_t first_row, bool is_first_settled,
+                   NoiseModel::Extras extras, double noise_gain,
+                   const PartsEvidence& evidence) noexcept {
+    const bool is_final = extras == NoiseModel::Extras::kPartsAndDrift;
+    const NoiseModel noise =
+        extras == NoiseModel::Extras::kNone ? plan_.noise : plan_.noise_with(extras);
+    // What the samples measured of parts is in the wider model already.
+    if (extras == NoiseModel::Extras::kParts)
+      noise_gain = std::max(1.0, noise_gain * plan_.noise.relative() / noise.relative());
+    Screen screen(plan_, sums, noise, is_final ? kFinalSigmas : kSuspectSigmas * noise_gain,
+                  builder_);
+    for (std::int64_t row = first_row; row < sums.rows; ++row) {
+      bool& is_suspect = sums.output.is_suspect[row];
+      if (screen.clears(row, /*may_pass=*/!is_suspect) || (is_first_settled && row == first_row))
+        continue;
+      // Every element of a row with a NaN is in doubt, so recomputing it would only cost time. The
+      // norm of a row of finite doubles can be infinite.
+      const double a_norm = sums.a_norm(row);
+      is_suspect =
+          plan_.precision().product.input == DType::kF64 ? !is_nan(a_norm) : is_finite(a_norm);
+      if (!is_suspect) builder_.add_doubt(Doubt::kNonFiniteInput, sums.position(row));
+    }
+    ElementBound bound = plan_.bound;
+    evidence.narrow(bound, /*tolerated=*/0);
+    screen.conclude(is_final ? nullptr : &bound);
+  }
+
+  /// Recomputes runs of suspect rows while B and the budget last, and judges the rest by checksum.
+  [[nodiscard]] bool settle(const ProductSums& sums, const std::optional<Block>& block,
+                            std::int64_t first_row, std::int64_t end_row,
+                            const PartsEvidence& evidence) noexcept {
+    const bool* const is_suspect = sums.output.is_suspect;
+    const bool* const last = is_suspect + end_row;
+    builder_.report().suspect_rows += std::count(is_suspect + first_row, last, true);
+    if (resources_.defers_suspects) return true;
+    for (const bool* run = std::find(is_suspect + first_row, last, true);
+         run != last && !is_done();) {
+      const std::int64_t row = run - is_suspect;
+      // The first row goes alone: if it is wrong all over, it fills the report without a whole
+      // tile.
+      const std::int64_t wanted =
+          builder_.report().recomputed_elements == 0 ? 1 : std::find(run, last, false) - run;
+      const std::int64_t rows = std::min(wanted, recomputable() / sums.coefficients.columns);
+      if (rows == 0) {
+        judge_by_checksum(sums, row);
+      } else if (!suspects().confirm(block->take_rows(row, rows), evidence)) {
+        return false;
+      }
+      run = std::find(run + std::max<std::int64_t>(rows, 1), last, true);
+    }
+    return true;
+  }
+
+  void judge_by_checksum(const ProductSums& sums, std::int64_t row) noexcept {
+    if (!sums.is_measured(row))
+      return builder_.add_doubt(Doubt::kUnconfirmedSuspect, sums.position(row));
+    const std::int64_t findings = builder_.report().finding_count;
+    const bool are_samples_plausible =
+        RoughSamples(plan_, sums, NoiseModel::Extras::kPartsAndDrift).judge(row, builder_);
+    if (builder_.report().finding_count > findings) return;
+    // The budget may have ended after a narrower screen.
+    Screen screen(plan_, sums, plan_.noise_with(NoiseModel::Extras::kPartsAndDrift), kFinalSigmas,
+                  builder_);
+    if (!screen.clears(row)) return ChecksumJudge(plan_, sums, row).judge(builder_);
+    screen.conclude(nullptr);
+    if (!are_samples_plausible) builder_.add_doubt(Doubt::kUnconfirmedSuspect, sums.position(row));
+  }
+
+  const Plan& plan_;
+  const VerifyOptions& options_;
+  Resources resources_;
+  Queue& queue_;
+  ReportBuilder builder_;
+  std::optional<Suspects> suspects_;
+};
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE
