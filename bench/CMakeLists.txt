@@ -7,8 +7,8 @@ add_library(matcheck_rivals STATIC rivals/eigen_rules.cpp rivals/four_bit.cpp ri
 target_compile_options(matcheck_rivals PRIVATE -march=native $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_libraries(matcheck_rivals PRIVATE Eigen3::Eigen)
 
-add_executable(matcheck_bench speed/decode.cpp speed/main.cpp speed/one_shot.cpp speed/overhead.cpp
-                              speed/scaling.cpp speed/streaming.cpp)
+add_executable(matcheck_bench speed/decode.cpp speed/hard_inputs.cpp speed/main.cpp speed/one_shot.cpp
+                              speed/overhead.cpp speed/scaling.cpp speed/streaming.cpp)
 target_link_libraries(matcheck_bench PRIVATE benchmark::benchmark matcheck_rivals)
 
 add_executable(matcheck_study study/alarms.cpp study/detection.cpp study/limits.cpp study/main.cpp)

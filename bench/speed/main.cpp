@@ -9,6 +9,7 @@ int main(int argc, char** argv) {
   benchmark::AddCustomContext("openblas", openblas_get_config());
   matcheck::test::add_overhead_benchmarks();
   matcheck::test::add_one_shot_benchmarks();
+  matcheck::test::add_hard_input_benchmarks();
   matcheck::test::add_scaling_benchmarks();
   matcheck::test::add_streaming_benchmarks();
   matcheck::test::add_decode_benchmarks();

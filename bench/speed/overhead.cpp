@@ -33,9 +33,7 @@ Reader fastest_reader() {
     const std::vector<std::byte> bytes(std::size_t{128} << 20, std::byte{1});
     Team team(1);
     const auto time_of = [&](Reader reader) {
-      std::vector<double> times(5);
-      for (double& time : times) time = seconds_to_read(team, {bytes}, reader);
-      return median(times);
+      return median_seconds([&] { seconds_to_read(team, {bytes}, reader); });
     };
     return *std::min_element(kReaders.begin(), kReaders.end(),
                              [&](Reader x, Reader y) { return time_of(x) < time_of(y); });
@@ -84,6 +82,7 @@ void overhead(benchmark::State& state, Setup setup) {
   if (!report.ok()) state.SkipWithError(to_string(report).c_str());
   state.counters["percent"] = 100 * median(shares);
   state.counters["read_percent"] = 100 * median(read_shares);
+  state.counters["ratio"] = median(shares) / median(read_shares);
   state.counters["sgemm_ms"] = 1000 * median(product_times);
   state.counters["scratch_KiB"] = static_cast<double>(context.scratch_bytes()) / 1024;
   state.counters["prepared_KiB"] = static_cast<double>(weights->size_bytes()) / 1024;
@@ -102,8 +101,7 @@ void add_overhead(const Setup& setup) {
       ->ArgNames({"groups", "m", "k", "n", "threads"})
       ->Args({setup.groups, m, k, n, setup.threads})
       ->Iterations(m <= 32    ? 31
-                   : m <= 512 ? 11
-                              : 3)
+                   : m <= 512 ? 21 : 7)
       ->UseManualTime()
       ->Unit(benchmark::kMicrosecond);
 }
@@ -119,24 +117,17 @@ void batch_overhead(benchmark::State& state) {
   Tensor c(DType::kF32, batch * side, side);
   const Shape shape = {batch, side, side};
   Context context;
-  std::vector<double> shares;
-  while (state.KeepRunning()) {
-    const double product = seconds([&] {
-      const auto n = static_cast<int>(side);
-      for (Index first = 0; first < batch * side * side; first += side * side) {
-        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, n, n, n, 1, a.data<float>() + first,
-                    n, b.data<float>() + first, n, 0, c.data<float>() + first, n);
-      }
-    });
-    const double check = seconds([&] {
-      const Report report =
-          verify(bmm(a.reshaped(shape), b.reshaped(shape)), c.reshaped(shape), {}, context);
-      if (!report.ok()) state.SkipWithError(to_string(report).c_str());
-    });
-    state.SetIterationTime(check);
-    shares.push_back(check / product);
-  }
-  state.counters["percent"] = 100 * median(shares);
+  const auto multiply_all = [&] {
+    const auto n = static_cast<int>(side);
+    for (Index first = 0; first < batch * side * side; first += side * side) {
+      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, n, n, n, 1, a.data<float>() + first, n,
+                  b.data<float>() + first, n, 0, c.data<float>() + first, n);
+    }
+  };
+  state.counters["percent"] = 100 * median_ratio(state, multiply_all, [&] {
+    const Report report = verify(bmm(a.reshaped(shape), b.reshaped(shape)), c.reshaped(shape), {}, context);
+    if (!report.ok()) state.SkipWithError(to_string(report).c_str());
+  });
 }
 
 }  // namespace
@@ -162,7 +153,7 @@ void add_overhead_benchmarks() {
     add_overhead({.size = square(m), .groups = 64});
   }
   add_overhead({.size = square(512), .a_layout = Layout::kColumnMajor});
-  add_overhead({.size = square(128), .form = Form::kExhaustive});
+  for (const Size size : {square(128), Size{1024, 1024, 1024}}) add_overhead({size, Form::kExhaustive});
   benchmark::RegisterBenchmark("batches/f32", batch_overhead)
       ->ArgNames({"batch", "side"})
       ->Args({4096, 16})

@@ -56,13 +56,10 @@ double measure_against_read(benchmark::State& state, Team& team, const Buffers& 
 template <class Rival>
 void add_rival(benchmark::State& state, const char* counter, double own_seconds,
                const Rival& is_as_expected) {
-  std::vector<double> times(5);
-  for (double& time : times) {
-    time = seconds([&] {
-      if (!is_as_expected()) state.SkipWithError(counter);
-    });
-  }
-  state.counters[counter] = median(times) / own_seconds;
+  const double time = median_seconds([&] {
+    if (!is_as_expected()) state.SkipWithError(counter);
+  });
+  state.counters[counter] = time / own_seconds;
 }
 
 }  // namespace matcheck::test

@@ -2,7 +2,6 @@
 // `ratio` is the growth of the time over that of the tensors, so 1 is linear.
 
 #include <algorithm>
-#include <vector>
 
 #include "matcheck/matcheck.h"
 #include "read_limit.h"
@@ -38,15 +37,11 @@ void scaling(benchmark::State& state) {
     const Tensor b = tiled(inputs.b, k, n);
     const Tensor c = tiled(product, m, n, static_cast<float>(k));
     Context context;
-    std::vector<double> times(5);
-    for (double& time : times) {
-      time = seconds([&] {
-        if (!verify(mm(a.view(), b.view()), c.view(), {}, context).ok())
-          state.SkipWithError("no pass");
-      });
-    }
+    const double time = median_seconds([&] {
+      if (!verify(mm(a.view(), b.view()), c.view(), {}, context).ok()) state.SkipWithError("no pass");
+    });
     const auto bytes = static_cast<double>(a.bytes().size() + b.bytes().size() + c.bytes().size());
-    return Cost{median(times) / bytes, static_cast<double>(context.scratch_bytes())};
+    return Cost{time / bytes, static_cast<double>(context.scratch_bytes())};
   };
   while (state.KeepRunning()) {
     const Cost small = cost_at(1, 1, 1);

@@ -19,8 +19,29 @@ inline double median(std::vector<double> values) {
   return *middle;
 }
 
+template <class Body>
+double median_seconds(const Body& body) {
+  std::vector<double> times(5);
+  for (double& time : times) time = seconds(body);
+  return median(times);
+}
+
+/// Runs the two in turn for each iteration of a benchmark, so that both meet the same machine noise.
+template <class State, class Baseline, class Body>
+double median_ratio(State& state, const Baseline& baseline, const Body& body) {
+  std::vector<double> ratios;
+  while (state.KeepRunning()) {
+    const double usual = seconds(baseline);
+    const double time = seconds(body);
+    state.SetIterationTime(time);
+    ratios.push_back(time / usual);
+  }
+  return median(ratios);
+}
+
 /// Each file of benchmarks registers its own.
 void add_decode_benchmarks();
+void add_hard_input_benchmarks();
 void add_one_shot_benchmarks();
 void add_overhead_benchmarks();
 void add_scaling_benchmarks();

@@ -43,7 +43,7 @@ TEST_F(Options, ExhaustiveDepthSeesErrorsBelowTheScreen) {
   inputs = make_inputs(DType::kBF16, {12, 64, 2048}, Data::kNormal, random);
   c = multiply(inputs, DType::kBF16);
   c.add(5, 1000, 0.03 * c.rms());
-  EXPECT_THAT(check(inputs, c, Mode::kOneShot), passes());
+  EXPECT_THAT(check(inputs, c, Mode::kPrepared), passes());
   const Report report = check(inputs, c, Mode::kExhaustive);
   expect_one_finding(report, {5, 1000});
   EXPECT_EQ(report.recomputed_elements, 12 * 2048);
@@ -75,7 +75,9 @@ TEST_F(Options, RowsBeyondTheBudgetAreJudgedByChecksum) {
   for (const Mode mode : kModesWithOperands) {
     SCOPED_TRACE(mode);
     Tensor damaged = c;
-    EXPECT_THAT(check(inputs, damaged, mode, {.max_recomputed_elements = 0}), passes());
+    const Report screened = check(inputs, damaged, mode, {.max_recomputed_elements = 0});
+    EXPECT_EQ(screened.verdict, mode == Mode::kExhaustive ? Verdict::kInconclusive : Verdict::kPass);
+    EXPECT_THAT(to_string(screened), testing::HasSubstr(mode == Mode::kExhaustive ? "an exhaustive check needs" : "caught"));
     damaged.add(7, 33, 0.05);
     EXPECT_THAT(check(inputs, damaged, mode, {.max_recomputed_elements = 199}),
                 is_in_doubt(Doubt::kUnconfirmedSuspect));

@@ -39,6 +39,9 @@ inline std::string describe_doubt(const Report& report) {
     case Doubt::kPossibleOverflow:
       return fmt::format("a correct kernel could have overflowed at {}", index);
     case Doubt::kUnconfirmedSuspect:
+      if (report.suspect_rows == 0) {
+        return "the checksums are clear, but an exhaustive check needs max_recomputed_elements for every element";
+      }
       return fmt::format(
           "the checksums cannot clear the row at {}, and it could not be recomputed; verify with "
           "the operands present and max_recomputed_elements high enough",

@@ -206,7 +206,8 @@ class KnownBugMatcher {
       highest = std::min(highest, factor + slack / std::abs(base(sample)));
     }
     scale = (lowest + highest) / 2;
-    return is_finite(scale) && lowest <= highest && (lowest > 0 || highest < 0);
+    // A guess far above the result has widened every interval too much.
+    return is_finite(scale) && lowest <= highest && (lowest > 0 || highest < 0) && std::abs(guess) <= 2 * std::max(1.0, std::abs(scale));
   }
 
   const Problem& problem_;

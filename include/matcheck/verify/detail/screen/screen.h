@@ -137,7 +137,7 @@ class Screen {
         profile,
         {std::min(norms_.result * per_coefficient, product + bias), product, bias,
          root_k * sums_.offset_terms(a_norm, a_offset_, b_norm, coefficients.largest_offset),
-         norms_.step * per_coefficient});
+         p.product.quantized.has_output ? norms_.step * per_coefficient : 0});
   }
 
   const Plan& plan_;
