@@ -60,19 +60,76 @@ HWY_INLINE void store_lane_sums(Vector<T>* vectors, T* sums) {
 template <class Total>
 HWY_INLINE void store_totals(const ApplyJob& job, int band, std::int64_t row, const Total& total) {
   double* const sums = job.sums + row * job.table.groups + std::int64_t{band} * kBandGroups;
-  for (int g = 0; g < std::min(kBandGroups, job.table.groups); ++g) sums[g] = total(g);
+  if (job.table.groups >= kBandGroups) {
+    unrolled<kBandGroups>([&](int g) MATCHECK_SIMD_LAMBDA { sums[g] = total(g); });
+  } else {
+    for (int g = 0; g < job.table.groups; ++g) sums[g] = total(g);
+  }
   job.term_norms[row] = total(kTermSquares);
   job.row_norms[row] = total(kRowSquares);
 }
 
-/// Asks for the block of the table that comes a few after this one.
+/// How far ahead `prefetch_table` asks, in floats.
+inline constexpr std::int64_t kPrefetchedDepth = 4 * ChecksumTable::kBlockDepth;
+
 template <class T>
 HWY_INLINE void prefetch_table(const T* block) {
   constexpr int kBlockBytes = ChecksumTable::kBlockValues * sizeof(T);
-  constexpr int kAheadBytes = 2304;  // Four blocks of floats.
+  constexpr int kAheadBytes = kPrefetchedDepth * (kBandGroups + 1) * sizeof(float);
   const AdjacentLoader<DTypeOf<T>::value, T> start = {0};
   unrolled<kBlockBytes / 64>([&](int line) MATCHECK_SIMD_LAMBDA {
     start.prefetch(reinterpret_cast<const std::byte*>(block), kAheadBytes + 64 * line);
+  });
+}
+
+/// Adds the columns [first, end) of kRowsInRegisters rows to their totals. `ahead_bytes` leads from
+/// a row to what is read next.
+template <DType kType, class T>
+HWY_INLINE void apply_slice(const Matrix& a, std::int64_t row, std::int64_t first, std::int64_t end,
+                            const T* table, double scale, std::int64_t ahead_bytes,
+                            Vector<T> (*row_totals)[kTotals]) {
+  constexpr std::int64_t kDepth = ChecksumTable::kBlockDepth;
+  const Tag<T> d;
+  const std::byte* lines[kRowsInRegisters];
+  Vector<T> totals[kRowsInRegisters][kTotals];
+  unrolled<kRowsInRegisters>([&](int r) MATCHECK_SIMD_LAMBDA {
+    lines[r] = row_or_last(a, row + r);
+    unrolled<kTotals>([&](int t) MATCHECK_SIMD_LAMBDA { totals[r][t] = hn::Zero(d); });
+  });
+  const auto add = [&](const T* values, const auto& load) MATCHECK_SIMD_LAMBDA {
+    const auto table_line = [&](int line) MATCHECK_SIMD_LAMBDA {
+      return hn::Load(d, values + line * kDepth);
+    };
+    unrolled<kRowsInRegisters>(
+        [&](int r) MATCHECK_SIMD_LAMBDA { accumulate(load(lines[r]), table_line, totals[r]); });
+  };
+  std::int64_t k = first;
+  if (scale == 1 && a.column_stride_bytes == size_bytes(kType)) {
+    for (const T* block = table + ChecksumTable::position(0, k); k + kDepth <= end;
+         k += kDepth, block += ChecksumTable::kBlockValues) {
+      // The product that came before has pushed the table out of the caches.
+      if (row == 0 && k + kPrefetchedDepth < a.columns) prefetch_table(block);
+      unrolled<kDepth / kLanes<T>>([&](int v) MATCHECK_SIMD_LAMBDA {
+        const AdjacentLoader<kType, T> load = {(k + v * kLanes<T>)*size_bytes(kType)};
+        if (v * kLanes<T> * size_bytes(kType) % 64 == 0) {
+          unrolled<kRowsInRegisters>(
+              [&](int r) MATCHECK_SIMD_LAMBDA { load.prefetch(lines[r], ahead_bytes); });
+        }
+        add(block + v * kLanes<T>, load);
+      });
+    }
+  }
+  for_each_vector<kType, T>(k, end, kLanes<T>, a.column_stride_bytes,
+                            [&](std::int64_t column, const auto& load) MATCHECK_SIMD_LAMBDA {
+                              add(table + ChecksumTable::position(0, column),
+                                  [&](const std::byte* line) MATCHECK_SIMD_LAMBDA {
+                                    return hn::Mul(load(line), hn::Set(d, static_cast<T>(scale)));
+                                  });
+                            });
+  unrolled<kRowsInRegisters>([&](int r) MATCHECK_SIMD_LAMBDA {
+    unrolled<kTotals>([&](int t) MATCHECK_SIMD_LAMBDA {
+      row_totals[r][t] = first == 0 ? totals[r][t] : hn::Add(row_totals[r][t], totals[r][t]);
+    });
   });
 }
 
@@ -81,54 +138,29 @@ template <DType kType, class T = SumOf<kType>>
 void apply_by_row(const ApplyJob& job, double scale) {
   constexpr int kTileRows = 8;
   constexpr std::int64_t kSliceDepth = 2048 / sizeof(T);  // 18 KiB of the table
-  const Tag<T> d;
   const Matrix& a = job.a;
-  const auto factor = hn::Set(d, static_cast<T>(scale));
 
   for (std::int64_t tile = 0; tile < a.rows; tile += kTileRows) {
     const int rows = static_cast<int>(std::min<std::int64_t>(kTileRows, a.rows - tile));
     for (int band = 0; band < job.table.bands(); ++band) {
       const T* const table =
           static_cast<const T*>(job.table.values) + band * job.table.band_values();
-      Vector<T> tile_totals[kTileRows][kTotals];
-      for (int r = 0; r < round_up(rows, kRowsInRegisters); ++r) {
-        for (auto& total : tile_totals[r]) total = hn::Zero(d);
-      }
-
-      for (std::int64_t slice = 0; slice < a.columns; slice += kSliceDepth) {
+      Vector<T> totals[kTileRows][kTotals];
+      for (std::int64_t slice = 0, end = -1; end < a.columns; slice = end) {
+        end = std::min(slice + kSliceDepth, a.columns);
         for (int first = 0; first < rows; first += kRowsInRegisters) {
-          // The product that came before has pushed the table out of the caches.
-          const bool is_table_cold = tile + first == 0;
-          const std::byte* lines[kRowsInRegisters];
-          Vector<T> totals[kRowsInRegisters][kTotals];
-          unrolled<kRowsInRegisters>([&](int r) MATCHECK_SIMD_LAMBDA {
-            lines[r] = row_or_last(a, tile + first + r);
-            unrolled<kTotals>([&](int t) MATCHECK_SIMD_LAMBDA { totals[r][t] = hn::Zero(d); });
-          });
-          for_each_vector<kType, T>(
-              slice, std::min(slice + kSliceDepth, a.columns), kLanes<T>, a.column_stride_bytes,
-              [&](std::int64_t k, const auto& load) MATCHECK_SIMD_LAMBDA {
-                const T* const block = table + ChecksumTable::position(0, k);
-                const auto table_line = [&](int line) MATCHECK_SIMD_LAMBDA {
-                  return hn::Load(d, block + line * ChecksumTable::kBlockDepth);
-                };
-                if (is_table_cold && k % ChecksumTable::kBlockDepth == 0) prefetch_table(block);
-                unrolled<kRowsInRegisters>([&](int r) MATCHECK_SIMD_LAMBDA {
-                  load.prefetch(lines[r], kRowPrefetchBytes);
-                  accumulate(hn::Mul(load(lines[r]), factor), table_line, totals[r]);
-                });
-              });
-          unrolled<kRowsInRegisters>([&](int r) MATCHECK_SIMD_LAMBDA {
-            unrolled<kTotals>([&](int t) MATCHECK_SIMD_LAMBDA {
-              tile_totals[first + r][t] = hn::Add(tile_totals[first + r][t], totals[r][t]);
-            });
-          });
+          const bool wraps = first + kRowsInRegisters >= rows;
+          const std::int64_t ahead_bytes =
+              !wraps || end == a.columns
+                  ? kRowsInRegisters * a.row_stride_bytes - (wraps ? slice * size_bytes(kType) : 0)
+                  : kSliceDepth * size_bytes(kType) - first * a.row_stride_bytes;
+          apply_slice<kType>(a, tile + first, slice, end, table, scale, ahead_bytes,
+                             totals + first);
         }
       }
-
       for (int r = 0; r < rows; ++r) {
         alignas(64) T sums[round_up(kTotals, kLanes<T>)];
-        store_lane_sums<kTotals, kLanes<T>>(tile_totals[r], sums);
+        store_lane_sums<kTotals, kLanes<T>>(totals[r], sums);
         store_totals(job, band, tile + r, [&](int t) { return static_cast<double>(sums[t]); });
       }
     }

@@ -33,6 +33,7 @@ MaskResult split_mask_of(const MaskJob& job) {
   T* const flags = static_cast<T*>(job.is_masked);
   auto leaks = hn::FirstN(d, 0);
   auto lowest = hn::Zero(d);
+  auto bias_bits = hn::Zero(d);
   MaskResult result;
   for_each_vector<kType, T>(
       0, job.output.columns, kLanes<T>, job.output.column_stride_bytes,
@@ -45,6 +46,7 @@ MaskResult split_mask_of(const MaskJob& job) {
         const auto is_masked = hn::Le(bias, ceiling);
         hn::Store(hn::IfThenZeroElse(is_masked, output), d, kept_output + column);
         hn::Store(hn::IfThenZeroElse(is_masked, stored), d, kept_bias + column);
+        bias_bits = hn::Or(bias_bits, hn::IfThenZeroElse(is_masked, stored));
         const auto finite = hn::IfThenElseZero(hn::And(is_masked, hn::IsFinite(bias)), bias);
         const auto is_near =
             hn::Le(hn::Abs(hn::Sub(output, bias)), hn::NegMulAdd(unit, finite, reach));
@@ -61,6 +63,7 @@ MaskResult split_mask_of(const MaskJob& job) {
         hn::Store(flag, d, flags + column);
       });
   result.leaks = !hn::AllFalse(d, leaks);
+  result.has_bias = !hn::AllTrue(d, hn::Eq(bias_bits, hn::Zero(d)));
   result.largest = max_of_lanes<T>(hn::Neg(lowest));
   return result;
 }

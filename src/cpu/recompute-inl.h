@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -100,61 +101,110 @@ void recompute_by_column(const RecomputeJob& job) {
   }
 }
 
-/// Some rows and columns of B as doubles, with the rows padded by zeros to whole vectors.
+/// Transposes a square of vectors: each round moves one bit of the lane into the vector's index.
+template <int kRounds = std::countr_zero(static_cast<unsigned>(kLanes<double>))>
+HWY_INLINE void transpose(Vector<double>* vectors) {
+  constexpr int kHalf = kLanes<double> / 2;
+  if constexpr (kRounds > 0) {
+    const Tag<double> d;
+    Vector<double> next[kLanes<double>];
+    unrolled<kHalf>([&](int v) MATCHECK_SIMD_LAMBDA {
+      next[v] = hn::ConcatEven(d, vectors[2 * v + 1], vectors[2 * v]);
+      next[kHalf + v] = hn::ConcatOdd(d, vectors[2 * v + 1], vectors[2 * v]);
+    });
+    unrolled<kLanes<double>>([&](int v) MATCHECK_SIMD_LAMBDA { vectors[v] = next[v]; });
+    transpose<kRounds - 1>(vectors);
+  }
+}
+
+/// Some rows and columns of B as doubles, with the rows padded to whole vectors.
 struct PackedBlock {
   /// 24 KiB, which stays in the L1 cache beside four rows of A.
-  static constexpr std::int64_t kValues = 3072;
-  static constexpr std::int64_t kMaxColumns = 96;
+  static constexpr std::int64_t kColumns = 48;
+  static constexpr std::int64_t kDepth = 64;
 
   template <DType kType>
   void pack(const Matrix& b) {
     const Tag<double> d;
     depth = b.rows;
     columns = b.columns;
-    stride = round_up(columns, kLanes<double>);
-    const bool by_column = reads_by_column(b);
-    if (by_column && stride != columns) std::fill_n(values, depth * stride, 0.0);
-    const Matrix lines = by_column ? b.transposed() : b;
-    for (std::int64_t line = 0; line < lines.rows; ++line) {
-      const std::byte* const start = lines.at(line, 0);
+    if (reads_by_column(b)) return pack_columns<kType>(b.transposed());
+    for (std::int64_t k = 0; k < depth; ++k) {
+      const std::byte* const line = b.at(k, 0);
+      for_each_vector<kType, double>(0, columns, kLanes<double>, b.column_stride_bytes,
+                                     [&](std::int64_t column, const auto& load)
+                                         MATCHECK_SIMD_LAMBDA {
+                                           load.prefetch(line, b.column_stride_bytes, kColumns);
+                                           load.prefetch(line, b.row_stride_bytes, 8);
+                                           hn::Store(load(line), d, values + k * kColumns + column);
+                                         });
+    }
+  }
+
+  template <DType kType>
+  void pack_columns(const Matrix& lines) {
+    for (std::int64_t column = 0; column < columns; column += kLanes<double>) {
+      const std::byte* starts[kLanes<double>];
+      unrolled<kLanes<double>>(
+          [&](int v) MATCHECK_SIMD_LAMBDA { starts[v] = row_or_last(lines, column + v); });
       for_each_vector<kType, double>(
-          0, lines.columns, kLanes<double>, lines.column_stride_bytes,
-          [&](std::int64_t along, const auto& load) MATCHECK_SIMD_LAMBDA {
-            load.prefetch(start, b.row_stride_bytes, depth);
-            if (!by_column) return hn::Store(load(start), d, values + line * stride + along);
-            alignas(64) double lanes[kLanes<double>];
-            hn::Store(load(start), d, lanes);
-            unrolled<kLanes<double>>([&](int lane) MATCHECK_SIMD_LAMBDA {
-              if (along + lane < depth) values[(along + lane) * stride + line] = lanes[lane];
+          0, depth, kLanes<double>, lines.column_stride_bytes,
+          [&](std::int64_t k, const auto& load) MATCHECK_SIMD_LAMBDA {
+            Vector<double> square[kLanes<double>];
+            unrolled<kLanes<double>>([&](int v) MATCHECK_SIMD_LAMBDA {
+              load.prefetch(starts[v], lines.column_stride_bytes, kDepth);
+              square[v] = load(starts[v]);
+            });
+            transpose(square);
+            unrolled<kLanes<double>>([&](int v) MATCHECK_SIMD_LAMBDA {
+              hn::Store(square[v], Tag<double>(), values + (k + v) * kColumns + column);
             });
           });
     }
   }
 
-  alignas(64) double values[kValues];
+  void take_absolute_values() {
+    const Tag<double> d;
+    for (std::int64_t k = 0; k < depth; ++k) {
+      for (double* place = values + k * kColumns; place < values + k * kColumns + columns;
+           place += kLanes<double>) {
+        hn::Store(hn::Abs(hn::Load(d, place)), d, place);
+      }
+    }
+  }
+
+  void add_column_squares(double* squares) const {
+    for (std::int64_t column = 0; column < columns; column += kLanes<double>) {
+      auto total = load_first(squares + column, columns - column);
+      for (std::int64_t k = 0; k < depth; ++k) {
+        const auto value = hn::Load(Tag<double>(), values + k * kColumns + column);
+        total = hn::Add(total, hn::Mul(value, value));
+      }
+      store_first(total, squares + column, columns - column);
+    }
+  }
+
+  alignas(64) double values[kDepth * kColumns];
   std::int64_t depth;
   std::int64_t columns;
-  std::int64_t stride;
 };
 
-/// Adds a block's terms, or their absolute values, to kRows x kVectors vectors of the results. The
-/// job starts at the block's first term and at the tile's row.
-template <int kRows, int kVectors, bool kIsAbsolute>
-HWY_INLINE void add_tile(const RecomputeJob& job, const PackedBlock& block, std::int64_t column) {
+/// Adds the products of kRows lines `a` and the block to kVectors vectors of each row's `totals`.
+template <int kRows, int kVectors>
+HWY_INLINE void add_tile(const double* a, const PackedBlock& block, std::int64_t column,
+                         std::int64_t result_stride, double* totals, double* partial_sums) {
   const Tag<double> d;
-  const auto value = [](Vector<double> x)
-                         MATCHECK_SIMD_LAMBDA { return kIsAbsolute ? hn::Abs(x) : x; };
   Vector<double> sums[kRows * kVectors];
   unrolled<kRows * kVectors>([&](int s) MATCHECK_SIMD_LAMBDA { sums[s] = hn::Zero(d); });
   for (std::int64_t k = 0; k < block.depth; ++k) {
     Vector<double> b[kVectors];
     unrolled<kVectors>([&](int v) MATCHECK_SIMD_LAMBDA {
-      b[v] = value(hn::Load(d, block.values + k * block.stride + column + v * kLanes<double>));
+      b[v] = hn::Load(d, block.values + k * PackedBlock::kColumns + column + v * kLanes<double>);
     });
     unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
-      const auto a = value(hn::Set(d, job.a[r * job.b.rows + k]));
+      const auto factor = hn::Set(d, a[r * PackedBlock::kDepth + k]);
       unrolled<kVectors>([&](int v) MATCHECK_SIMD_LAMBDA {
-        sums[r * kVectors + v] = hn::MulAdd(a, b[v], sums[r * kVectors + v]);
+        sums[r * kVectors + v] = hn::MulAdd(factor, b[v], sums[r * kVectors + v]);
       });
     });
   }
@@ -162,28 +212,59 @@ HWY_INLINE void add_tile(const RecomputeJob& job, const PackedBlock& block, std:
   const auto steps = hn::Set(d, static_cast<double>(block.depth) / 2);
   unrolled<kRows * kVectors>([&](int s) MATCHECK_SIMD_LAMBDA {
     const std::int64_t first = column + s % kVectors * kLanes<double>;
-    const std::int64_t slot = s / kVectors * job.result_stride + first;
+    const std::int64_t slot = s / kVectors * result_stride + first;
     const std::int64_t left = kVectors > 1 ? kLanes<double> : block.columns - first;
-    double* const totals = (kIsAbsolute ? job.term_sums : job.sums) + slot;
-    const auto total = hn::Add(load_first(totals, left), sums[s]);
-    store_first(total, totals, left);
-    if (kIsAbsolute) return;
-    double* const partials = job.partial_sums + slot;
-    store_first(hn::MulAdd(hn::Abs(total), steps, load_first(partials, left)), partials, left);
+    const auto total = hn::Add(load_first(totals + slot, left), sums[s]);
+    store_first(total, totals + slot, left);
+    if (partial_sums == nullptr) return;
+    store_first(hn::MulAdd(hn::Abs(total), steps, load_first(partial_sums + slot, left)),
+                partial_sums + slot, left);
   });
 }
 
+/// Adds a block's terms, or their absolute values, to kRows rows of the results. The job starts at
+/// the block's first term and at those rows.
 template <int kRows>
-HWY_NOINLINE void add_block(const RecomputeJob job, const PackedBlock& block) {
+HWY_NOINLINE void add_block(const RecomputeJob job, const PackedBlock& block, bool is_absolute) {
   constexpr int kVectors = 3;  // With four rows, the most that 16 registers hold.
+  const Tag<double> d;
+  const auto sign = is_absolute ? hn::SignBit(d) : hn::Zero(d);
+  alignas(64) double a[kRows * PackedBlock::kDepth];
+  for (std::int64_t k = 0; k < block.depth; k += kLanes<double>) {
+    unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
+      const double* const source = job.a + r * job.b.rows + k;
+      AdjacentLoader<DType::kF64, double>{0}.prefetch(reinterpret_cast<const std::byte*>(source),
+                                                      job.b.rows, kRows * sizeof(double));
+      hn::Store(hn::AndNot(sign, load_first(source, block.depth - k)), d,
+                a + r * PackedBlock::kDepth + k);
+    });
+  }
+  double* const totals = is_absolute ? job.term_sums : job.sums;
+  double* const partial_sums = is_absolute ? nullptr : job.partial_sums;
   std::int64_t column = 0;
   for (; column + kVectors * kLanes<double> <= block.columns; column += kVectors * kLanes<double>) {
-    add_tile<kRows, kVectors, false>(job, block, column);
-    add_tile<kRows, kVectors, true>(job, block, column);
+    add_tile<kRows, kVectors>(a, block, column, job.result_stride, totals, partial_sums);
   }
   for (; column < block.columns; column += kLanes<double>) {
-    add_tile<kRows, 1, false>(job, block, column);
-    add_tile<kRows, 1, true>(job, block, column);
+    add_tile<kRows, 1>(a, block, column, job.result_stride, totals, partial_sums);
+  }
+}
+
+/// Requires the columns' sums of squares in the first row of `term_sums`.
+inline void multiply_norms(const RecomputeJob& job) {
+  for (std::int64_t row = job.a_rows; row-- > 0;) {
+    const double* const a = job.a + row * job.b.rows;
+    auto squares = hn::Zero(Tag<double>());
+    for (std::int64_t k = 0; k < job.b.rows; k += kLanes<double>) {
+      const auto value = load_first(a + k, job.b.rows - k);
+      squares = hn::Add(squares, hn::Mul(value, value));
+    }
+    const auto row_squares = hn::Set(Tag<double>(), sum_of_lanes<double>(squares));
+    for (std::int64_t column = 0; column < job.b.columns; column += kLanes<double>) {
+      const std::int64_t left = job.b.columns - column;
+      store_first(hn::Sqrt(hn::Mul(row_squares, load_first(job.term_sums + column, left))),
+                  job.term_sums + row * job.result_stride + column, left);
+    }
   }
 }
 
@@ -195,23 +276,31 @@ inline void recompute_in_blocks(const RecomputeJob& job) {
       std::fill_n(results + row * job.result_stride, job.b.columns, 0.0);
     }
   }
-  const std::int64_t width =
-      std::clamp(round_up(job.b.columns, kLanes<double>), kLanes<double>, PackedBlock::kMaxColumns);
-  const std::int64_t depth = PackedBlock::kValues / width;
+  // Only the squares of doubles can leave the range.
+  const bool uses_norms = job.may_overstate_terms && job.b.dtype != DType::kF64;
   PackedBlock block;
-  for (std::int64_t k = 0; k < job.b.rows; k += depth) {
-    const Matrix rows = job.b.take_rows(k, std::min(depth, job.b.rows - k));
-    for (std::int64_t column = 0; column < rows.columns; column += width) {
-      const Matrix part = rows.take_columns(column, std::min(width, rows.columns - column));
+  for (std::int64_t k = 0; k < job.b.rows; k += PackedBlock::kDepth) {
+    const Matrix rows = job.b.take_rows(k, std::min(PackedBlock::kDepth, job.b.rows - k));
+    for (std::int64_t column = 0; column < rows.columns; column += PackedBlock::kColumns) {
+      const Matrix part =
+          rows.take_columns(column, std::min(PackedBlock::kColumns, rows.columns - column));
       with_dtype(part.dtype, [&](auto type) { block.pack<type()>(part); });
-      for (std::int64_t row = 0, count = 0; row < job.a_rows; row += count) {
-        RecomputeJob tile = job.with_columns(job.b, row * job.result_stride + column);
-        tile.a += row * job.b.rows + k;
-        count = job.a_rows - row >= kRows ? kRows : 1;
-        (count == 1 ? add_block<1> : add_block<kRows>)(tile, block);
+      for (const bool is_absolute : {false, true}) {
+        if (is_absolute && uses_norms) {
+          block.add_column_squares(job.term_sums + column);
+          break;
+        }
+        if (is_absolute) block.take_absolute_values();
+        for (std::int64_t row = 0, count = 0; row < job.a_rows; row += count) {
+          RecomputeJob tile = job.with_columns(job.b, row * job.result_stride + column);
+          tile.a += row * job.b.rows + k;
+          count = job.a_rows - row >= kRows ? kRows : 1;
+          (count == 1 ? add_block<1> : add_block<kRows>)(tile, block, is_absolute);
+        }
       }
     }
   }
+  if (uses_norms) multiply_norms(job);
 }
 
 inline void recompute(const RecomputeJob& job) {

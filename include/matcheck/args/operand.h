@@ -43,7 +43,9 @@ struct OperandState {
 /// one.
 class Operand {
  public:
-  Operand(const TensorView& tensor) noexcept : state_{.tensor = tensor} {}
+  Operand(const TensorView& tensor) noexcept {
+    state_.tensor = tensor;  // NOLINT(*-prefer-member-initializer): braces would clear a kilobyte.
+  }
   Operand(const QuantizedView& tensor) noexcept
       : state_{.tensor = tensor.detail_state().as_decoded(), .quantized = tensor.detail_state()} {}
   template <Viewable T>

@@ -21,10 +21,10 @@
 #endif
 
 // A check of one row comes after a product that has emptied the caches, and then spends half its
-// time fetching its own code. The compiled library therefore lays the passing path out as one
-// function, from which all that is marked rare stays out.
+// time fetching its own code. The compiled library therefore lays the passing path out as a few
+// functions, from which all that is marked rare stays out.
 #ifdef MATCHECK_COMPILED
-#define MATCHECK_PASSING_PATH [[gnu::flatten]]
+#define MATCHECK_PASSING_PATH [[gnu::flatten, gnu::noinline]]
 #else
 #define MATCHECK_PASSING_PATH
 #endif

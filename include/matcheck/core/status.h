@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 namespace matcheck {
@@ -24,7 +25,10 @@ class [[nodiscard]] Status {
   /// Longer messages are cut.
   static constexpr std::size_t kMaxMessageBytes = 380;
 
-  Status() noexcept = default;
+  // A defaulted constructor would make `return {}` clear the message.
+  constexpr Status() noexcept {
+    if (std::is_constant_evaluated()) message_ = {};
+  }
   Status(StatusCode code, std::string_view message) noexcept
       : code_(code),
         length_(static_cast<std::uint16_t>(std::min(message.size(), kMaxMessageBytes))) {

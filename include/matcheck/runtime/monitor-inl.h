@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <new>
 #include <string>
 #include <utility>
 #include <vector>
@@ -53,6 +54,35 @@ inline Result<Layer> add_layer(MonitorState& monitor, std::string_view name, boo
   layer.probes = std::move(probes);
   layer.is_linear = is_linear;
   return Layer{&layer};
+}
+
+/// It has one return, so that the report is built in its final place.
+template <class Check>
+Inspection inspect_layer(MonitorState& monitor, LayerState& layer, const Check& check,
+                         const std::function<void()>& rerun) {
+  static const PreparedWeights no_weights;
+  const std::size_t probes = layer.probes.size();
+  const std::size_t turn =
+      probes > 1 ? layer.turns.fetch_add(1, std::memory_order_relaxed) % probes : 0;
+  const PreparedWeights& weights = probes == 0 ? no_weights : layer.probes[turn];
+  const double start = monitor.options.overhead_budget ? monitor.now() : 0;
+  // Braces would clear the report first, and an assignment would copy it.
+  Inspection inspection;
+  inspection.layer = layer.name;
+  inspection.skipped = false;
+  new (&inspection.report) Report(check(weights));
+  monitor.count(layer, inspection.report);
+  if (monitor.options.overhead_budget) monitor.charge(layer, start);
+  if (inspection.failed()) {
+    // The same probe judges the second run, since another might miss the same error.
+    const auto run_again = [&] {
+      rerun();
+      return check(weights);
+    };
+    inspection.triage = rerun ? triage(inspection.report, run_again) : triage(inspection.report);
+    if (monitor.options.on_failure) monitor.options.on_failure(inspection);
+  }
+  return inspection;
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE
@@ -124,30 +154,12 @@ MATCHECK_API Inspection Monitor::run(Layer handle, const void* check,
                            "the layer is not one of its own; expected a successful add")}};
   }
   detail::LayerState& layer = *handle.detail_state;
-  if (!monitor.samples(layer)) {
-    layer.skipped.fetch_add(1, std::memory_order_relaxed);
-    return {.layer = layer.name};
-  }
-
-  static const PreparedWeights no_weights;
-  const std::size_t probes = layer.probes.size();
-  const std::size_t turn =
-      probes > 1 ? layer.turns.fetch_add(1, std::memory_order_relaxed) % probes : 0;
-  const PreparedWeights& weights = probes == 0 ? no_weights : layer.probes[turn];
-  const double start = monitor.options.overhead_budget ? monitor.now() : 0;
-  Inspection inspection = {.layer = layer.name, .skipped = false, .report = call(check, weights)};
-  monitor.count(layer, inspection.report);
-  if (monitor.options.overhead_budget) monitor.charge(layer, start);
-  if (!inspection.failed()) return inspection;
-
-  // The same probe judges the second run, since another might miss the same error.
-  const auto run_again = [&] {
-    rerun();
-    return call(check, weights);
-  };
-  inspection.triage = rerun ? triage(inspection.report, run_again) : triage(inspection.report);
-  if (monitor.options.on_failure) monitor.options.on_failure(inspection);
-  return inspection;
+  if (monitor.samples(layer))
+    return detail::inspect_layer(
+        monitor, layer, [&](const PreparedWeights& weights) { return call(check, weights); },
+        rerun);
+  layer.skipped.fetch_add(1, std::memory_order_relaxed);
+  return {.layer = layer.name};
 }
 
 MATCHECK_API std::vector<LayerCounters> Monitor::counters() const {

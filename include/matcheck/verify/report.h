@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -41,9 +42,12 @@ class Findings {
  public:
   static constexpr std::size_t kCapacity = 8;
 
+  constexpr Findings() noexcept {
+  }  // NOLINT(modernize-use-equals-default): the union has no default.
+
   /// Drops the finding if the list is full.
   void push_back(const Finding& finding) noexcept {
-    if (size_ < kCapacity) items_[size_++] = finding;
+    if (size_ < kCapacity) std::construct_at(&items_[size_++], finding);
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
@@ -54,7 +58,10 @@ class Findings {
   [[nodiscard]] const Finding* end() const noexcept { return items_.data() + size_; }
 
  private:
-  std::array<Finding, kCapacity> items_ = {};
+  /// Unset past size_: a pass should not pay for clearing them.
+  union {
+    std::array<Finding, kCapacity> items_;
+  };
   std::size_t size_ = 0;
 };
 

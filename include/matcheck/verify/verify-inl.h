@@ -64,22 +64,27 @@ inline Status check_operands(const Call& call, LoweredCall& lowered, const Verif
                     {&operands, is_queued ? nullptr : &summer, takes_masks ? &masks : nullptr},
                     queue, report);
   return pipeline.run(screens ? &summer.store() : nullptr, [&](const Panel& panel) {
-    return is_queued ? complete_queued_sums(summer.store(), panel) : summer.sum(panel, queue);
+    return is_queued ? complete_queued_sums(summer.store(), panel)
+                     : summer.sum(panel, queue, takes_masks);
   });
 }
 
 /// With `quantized`, `output` is its as_decoded().
-MATCHECK_PASSING_PATH MATCHECK_RARE inline Report verify_call(const Call& call,
-                                                              const TensorView& output,
-                                                              const QuantizedState* quantized,
-                                                              const VerifyOptions& options,
-                                                              Context& context) noexcept {
+MATCHECK_PASSING_PATH inline Report verify_call(const Call& call, const TensorView& output,
+                                                const QuantizedState* quantized,
+                                                const VerifyOptions& options,
+                                                Context& context) noexcept {
   const DefaultFloatEnvironment environment;
   Report report;
   LoweredCall lowered;
-  report.status = lowered.lower(call, output, quantized, options, context,
-                                environment.caller_flushes(), report);
-  if (report.status.ok()) report.status = check_operands(call, lowered, options, context, report);
+  const auto succeeds = [&](const Status& status) {
+    if (!status.ok()) report.status = status;
+    return status.ok();
+  };
+  if (succeeds(lowered.lower(call, output, quantized, options, context,
+                             environment.caller_flushes(), report))) {
+    succeeds(check_operands(call, lowered, options, context, report));
+  }
   return report;
 }
 

@@ -18,16 +18,13 @@ struct TileScratch {
   static constexpr std::int64_t kValues = 1 << 16;
   /// Each line of codes costs a cache miss and some divisions, so tiles are few lines, and long.
   static constexpr std::int64_t kLines = 32;
-  /// The most rows, for codes that run down the columns. A tile must be as wide as the groups.
-  static constexpr std::int64_t rows_for(int groups) noexcept {
-    return kValues / std::max<std::int64_t>(groups, kLines);
-  }
+  static constexpr std::int64_t kLineLength = kValues / kLines;
 
   TileScratch() noexcept = default;
   TileScratch(Arena& arena, std::int64_t k, int groups) noexcept
       : values(arena.take<float>(std::max(kValues, k))),
-        sums(arena.take<double>(rows_for(groups), groups)),
-        norms(arena.take<double>(rows_for(groups), groups)) {}
+        sums(arena.take<double>(std::max(kLineLength, kLines * groups))),
+        norms(arena.take<double>(std::max(kLineLength, kLines * groups))) {}
 
   float* values = nullptr;
   double* sums = nullptr;

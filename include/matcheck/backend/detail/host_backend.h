@@ -52,13 +52,15 @@ class HostBackend final : public Backend {
   [[nodiscard]] const HostKernels* host_kernels() const noexcept override { return &kernels_; }
 
   MATCHECK_PASSING_PATH void project(const ProjectJob& job, Stream& stream) noexcept override {
-    if (job.batch.count == 1) return project_one(job, stream);
+    if (is_one_task(job.batch, job.x)) [[likely]]
+      return project_rows(job);
     for_each_matrix(job, job.x, stream,
                     [&](const ProjectJob& one, Stream& own) { project_one(one, own); });
   }
 
   MATCHECK_PASSING_PATH void apply(const ApplyJob& job, Stream& stream) noexcept override {
-    if (job.batch.count == 1) return apply_one(job, stream);
+    if (is_one_task(job.batch, job.a)) [[likely]]
+      return apply_rows(job);
     for_each_matrix(job, job.a, stream,
                     [&](const ApplyJob& one, Stream& own) { apply_one(one, own); });
   }
@@ -136,6 +138,10 @@ class HostBackend final : public Backend {
     }
   }
 
+  static bool is_one_task(const Batch& batch, const Matrix& x) noexcept {
+    return batch.count == 1 && !x.is_quantized() && (x.rows == 1 || x.rows <= rows_per_task(x));
+  }
+
   void project_one(const ProjectJob& job, Stream& stream) noexcept {
     if (job.x.is_quantized()) return QuantizedJobs(*this, stream).project(job);
     const std::int64_t at_once = rows_per_task(job.x);
@@ -166,39 +172,54 @@ class HostBackend final : public Backend {
   void project_rows(const ProjectJob& job) const noexcept {
     const std::int64_t groups = job.groups;
     kernels_.project(job, 1);
-    const auto squares = [&](std::int64_t row) {
-      return std::accumulate(job.norms + row * groups, job.norms + (row + 1) * groups, 0.0);
+    const SquareRange range = SquareRange::of(sum_dtype(job.x.dtype));
+    const auto scale_for = [&](std::int64_t row) {
+      return range.scale_for(
+          std::accumulate(job.norms + row * groups, job.norms + (row + 1) * groups, 0.0));
     };
-    for_each_range(job.x, squares, [&](std::int64_t first, std::int64_t count, double scale) {
-      if (scale != 1) {
-        ProjectJob part = job.take_rows(first, count);
-        part.columns = {};
-        kernels_.project(part, scale);
-      }
-      take_roots(job.norms + first * groups, count * groups);
-      unscale({job.sums + first * groups, job.norms + first * groups}, count * groups, scale);
-    });
+    for_each_scale(job.x.rows, scale_for,
+                   [&](std::int64_t first, std::int64_t count, double scale) {
+                     if (scale == 1) [[likely]]
+                       return take_roots(job.norms + first * groups, count * groups);
+                     project_scaled(job.take_rows(first, count), scale);
+                   });
+  }
+
+  MATCHECK_RARE void project_scaled(ProjectJob job, double scale) const noexcept {
+    job.columns = {};
+    kernels_.project(job, scale);
+    take_roots(job.norms, job.x.rows * job.groups);
+    unscale({job.sums, job.norms}, job.x.rows * job.groups, scale);
   }
 
   void apply_rows(const ApplyJob& job) const noexcept {
     kernels_.apply(job, 1);
-    const auto squares = [&](std::int64_t row) { return job.row_norms[row]; };
-    for_each_range(job.a, squares, [&](std::int64_t first, std::int64_t count, double scale) {
-      if (scale != 1) kernels_.apply(job.take_rows(first, count), scale);
-      take_roots(job.term_norms + first, count);
-      take_roots(job.row_norms + first, count);
-      unscale({job.sums + first * job.table.groups}, count * job.table.groups, scale);
-      unscale({job.term_norms + first, job.row_norms + first}, count, scale);
-    });
+    const SquareRange range = SquareRange::of(sum_dtype(job.a.dtype));
+    const auto scale_for = [&](std::int64_t row) { return range.scale_for(job.row_norms[row]); };
+    for_each_scale(job.a.rows, scale_for,
+                   [&](std::int64_t first, std::int64_t count, double scale) {
+                     if (scale != 1) [[unlikely]]
+                       return apply_scaled(job.take_rows(first, count), scale);
+                     take_roots(job.term_norms + first, count);
+                     take_roots(job.row_norms + first, count);
+                   });
+  }
+
+  MATCHECK_RARE void apply_scaled(const ApplyJob& job, double scale) const noexcept {
+    kernels_.apply(job, scale);
+    take_roots(job.term_norms, job.a.rows);
+    take_roots(job.row_norms, job.a.rows);
+    unscale({job.sums}, job.a.rows * job.table.groups, scale);
+    unscale({job.term_norms, job.row_norms}, job.a.rows, scale);
   }
 
   /// Calls `visit(first, count, scale)` for each run of rows that one scale brings into range.
-  template <class Squares, class Visit>
-  void for_each_range(const Matrix& x, const Squares& squares, const Visit& visit) const noexcept {
-    const SquareRange range = SquareRange::of(sum_dtype(x.dtype));
-    for (std::int64_t row = 0, end = 0; row < x.rows; row = end) {
-      const double scale = range.scale_for(squares(end++));
-      while (end < x.rows && range.scale_for(squares(end)) == scale) ++end;
+  template <class ScaleFor, class Visit>
+  static void for_each_scale(std::int64_t rows, const ScaleFor& scale_for,
+                             const Visit& visit) noexcept {
+    for (std::int64_t row = 0, end = 0; row < rows; row = end) {
+      const double scale = scale_for(end++);
+      while (end < rows && scale_for(end) == scale) ++end;
       visit(row, end - row, scale);
     }
   }
@@ -209,7 +230,6 @@ class HostBackend final : public Backend {
 
   static void unscale(std::initializer_list<double*> arrays, std::int64_t count,
                       double scale) noexcept {
-    if (scale == 1) return;
     const double inverse = opaque(1 / scale);
     for (double* const values : arrays) {
       for (std::int64_t index = 0; index < count; ++index) values[index] *= inverse;

@@ -58,6 +58,8 @@ struct MaskJob {
 struct MaskResult {
   std::int64_t changes = 0;
   bool leaks = false;
+  /// False if the kept bias is all zeros.
+  bool has_bias = false;
   /// The largest finite |beta * bias| that is masked.
   double largest = 0;
 };

@@ -207,10 +207,19 @@ struct RecomputeJob {
   double* sums;
   double* term_sums;
   double* partial_sums;
+  /// Lets `term_sums` be the product of the factors' L2 norms, which halves the work.
+  bool may_overstate_terms = false;
 
   /// The job for `part`, which stands for columns of b from `first` on.
   [[nodiscard]] RecomputeJob with_columns(const Matrix& part, std::int64_t first) const noexcept {
-    return {a, a_rows, part, result_stride, sums + first, term_sums + first, partial_sums + first};
+    return {a,
+            a_rows,
+            part,
+            result_stride,
+            sums + first,
+            term_sums + first,
+            partial_sums + first,
+            may_overstate_terms};
   }
 };
 

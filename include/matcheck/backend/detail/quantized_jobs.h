@@ -3,7 +3,9 @@
 // Runs a host backend's jobs on a quantised matrix, one decoded tile at a time.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 
 #include "matcheck/backend/detail/backend.h"
@@ -24,21 +26,11 @@ class QuantizedJobs {
   MATCHECK_RARE void project(const ProjectJob& job) const noexcept {
     std::fill_n(job.sums, job.x.rows * job.groups, 0.0);
     std::fill_n(job.norms, job.x.rows * job.groups, 0.0);
-    for_each_tile(job.x, job.groups,
-                  [&](const Matrix& tile, std::int64_t row, std::int64_t column) {
-                    ProjectJob part = {tile, job.coefficients + column, job.groups, tiles_.sums,
-                                       tiles_.norms};
-                    part.columns = job.take_rows(row, tile.rows).columns;
-                    part.columns.tasks = 1;
-                    part.columns.lines = advanced_by_bytes(
-                        part.columns.lines, column * size_bytes(backend_.sum_dtype(tile.dtype)));
-                    backend_.project(part, stream_);
-                    for (std::int64_t slot = 0; slot < tile.rows * job.groups; ++slot) {
-                      job.sums[row * job.groups + slot] += tiles_.sums[slot];
-                      // The square of a float always fits a double.
-                      job.norms[row * job.groups + slot] += tiles_.norms[slot] * tiles_.norms[slot];
-                    }
-                  });
+    if (job.x.has_contiguous_rows()) {
+      project_along_rows(job);
+    } else {
+      for (int g = 0; g < job.groups && g < job.x.columns; ++g) project_group(job, g);
+    }
     std::transform(job.norms, job.norms + job.x.rows * job.groups, job.norms,
                    [](double squares) { return std::sqrt(squares); });
   }
@@ -54,7 +46,7 @@ class QuantizedJobs {
       }
       return;
     }
-    for_each_tile(job.x, 1, [&](const Matrix& tile, std::int64_t first, std::int64_t /*column*/) {
+    for_each_tile(job.x, [&](const Matrix& tile, std::int64_t first, std::int64_t /*column*/) {
       backend_.magnitudes({tile, tiles_.sums, tiles_.norms}, stream_);
       for (std::int64_t row = 0; row < tile.rows; ++row) {
         job.sums[first + row] += tiles_.sums[row];
@@ -79,7 +71,7 @@ class QuantizedJobs {
 
   template <class T>
   void fetch(const Matrix& x, T* values) const noexcept {
-    for_each_tile(x, 1, [&](const Matrix& tile, std::int64_t first_row, std::int64_t first_column) {
+    for_each_tile(x, [&](const Matrix& tile, std::int64_t first_row, std::int64_t first_column) {
       for (std::int64_t row = 0; row < tile.rows; ++row) {
         T* const line = values + (first_row + row) * x.columns + first_column;
         for (std::int64_t column = 0; column < tile.columns; ++column) {
@@ -90,11 +82,74 @@ class QuantizedJobs {
   }
 
  private:
-  /// Calls `visit(tile, row, column)`. Tiles start at multiples of `groups` columns.
+  /// Projects a tile, and adds its results to the job's from `slot` on, `step` apart.
+  void add_projection(const ProjectJob& part, const ProjectJob& job, std::int64_t slot,
+                      int step) const noexcept {
+    backend_.project(part, stream_);
+    for (std::int64_t index = 0; index < part.x.rows * part.groups; ++index, slot += step) {
+      job.sums[slot] += part.sums[index];
+      // The square of a float always fits a double.
+      job.norms[slot] += part.norms[index] * part.norms[index];
+    }
+  }
+
+  void project_along_rows(const ProjectJob& job) const noexcept {
+    for_each_tile(job.x, [&](const Matrix& tile, std::int64_t row, std::int64_t column) {
+      ProjectJob part = {tile, job.coefficients + column, job.groups, tiles_.sums, tiles_.norms};
+      part.columns = job.take_rows(row, tile.rows).columns;
+      part.columns.tasks = 1;
+      part.columns.lines = advanced_by_bytes(part.columns.lines,
+                                             column * size_bytes(backend_.sum_dtype(tile.dtype)));
+      add_projection(part, job, row * job.groups, 1);
+    });
+  }
+
+  /// A tile has few columns, and would have almost as many results if they were of all groups.
+  void project_group(const ProjectJob& job, int g) const noexcept {
+    const Matrix group = job.x.take_columns(g, ceil_div(job.x.columns - g, job.groups), job.groups);
+    const std::int64_t item_bytes = size_bytes(backend_.sum_dtype(DType::kF32));
+    for_each_tile(
+        group,
+        [&](const Matrix& tile, std::int64_t row, std::int64_t first) {
+          std::array<float, TileScratch::kLines> coefficients = {};
+          alignas(kAlignment)
+              std::array<std::array<std::byte, TileScratch::kLines * sizeof(double)>,
+                         ColumnSums::kLines>
+                  lines = {};
+          ProjectJob part = {tile, coefficients.data(), 1, tiles_.sums, tiles_.norms};
+          if (job.columns.lines != nullptr) {
+            part.columns = {lines[0].data(), sizeof(lines[0]), 1,
+                            job.take_rows(row, 0).columns.factors, job.columns.factor_stride};
+          }
+          // Calls `copy(own, whole)` with the places of each column's sums.
+          const auto for_each_sum = [&](const auto& copy) {
+            for (int line = 0; job.columns.lines != nullptr && line < ColumnSums::kLines; ++line) {
+              for (std::int64_t index = 0; index < tile.columns; ++index) {
+                copy(part.columns.line<std::byte>(line) + index * item_bytes,
+                     job.columns.line<std::byte>(line) +
+                         (g + (first + index) * job.groups) * item_bytes);
+              }
+            }
+          };
+          for (std::int64_t index = 0; index < tile.columns; ++index) {
+            coefficients[static_cast<std::size_t>(index)] =
+                job.coefficients[g + (first + index) * job.groups];
+          }
+          for_each_sum(
+              [&](std::byte* own, const std::byte* whole) { std::copy_n(whole, item_bytes, own); });
+          add_projection(part, job, row * job.groups + g, job.groups);
+          for_each_sum(
+              [&](const std::byte* own, std::byte* whole) { std::copy_n(own, item_bytes, whole); });
+        },
+        /*is_by_column=*/true);
+  }
+
+  /// Calls `visit(tile, row, column)`. Tiles along rows start at multiples of any groups.
   template <class Visit>
-  void for_each_tile(const Matrix& x, int groups, const Visit& visit) const noexcept {
+  void for_each_tile(const Matrix& x, const Visit& visit,
+                     bool is_by_column = false) const noexcept {
     const std::int64_t rows =
-        x.has_contiguous_rows() ? TileScratch::kLines : TileScratch::rows_for(groups);
+        x.has_contiguous_rows() && !is_by_column ? TileScratch::kLines : TileScratch::kLineLength;
     const std::int64_t columns = TileScratch::kValues / rows;
     for (std::int64_t column = 0; column < x.columns; column += columns) {
       const Matrix strip = x.take_columns(column, std::min(columns, x.columns - column));

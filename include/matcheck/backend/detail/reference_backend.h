@@ -128,6 +128,7 @@ MaskResult split_mask(const MaskJob& job) noexcept {
         is_masked) {
       job.changes[result.changes++] = column;
     }
+    result.has_bias = result.has_bias || (!is_masked && magnitude_bits(stored) != 0);
     if (!is_masked) continue;
     if (is_finite(bias)) result.largest = std::max(result.largest, -bias);
     result.leaks = result.leaks || !(is_same(output, bias) ||

@@ -88,12 +88,11 @@ class Arena {
   T* take(std::int64_t rows, std::int64_t columns = 1) noexcept {
     const std::size_t start = used_;
     std::size_t bytes = 0;
-    if (__builtin_mul_overflow(rows, columns * std::int64_t{sizeof(T)}, &bytes) ||
-        bytes >= kImpossibleBytes - used_) {
-      used_ = kImpossibleBytes;
-    } else {
-      used_ = std::min(kImpossibleBytes, (used_ + bytes + kAlignment - 1) & ~(kAlignment - 1));
-    }
+    const bool overflows = __builtin_mul_overflow(
+        static_cast<std::size_t>(rows), static_cast<std::size_t>(columns) * sizeof(T), &bytes);
+    used_ = overflows || (bytes | used_) >= kImpossibleBytes
+                ? kImpossibleBytes
+                : (used_ + bytes + kAlignment - 1) & ~(kAlignment - 1);
     return used_ > capacity_ ? nullptr : reinterpret_cast<T*>(block_ + start);
   }
 

@@ -124,7 +124,8 @@ inline std::string describe_error(const Status& status) {
 }  // namespace matcheck::detail
 
 /// Returns a failed Status to the caller.
-#define MATCHECK_TRY(expression)                                                        \
-  do {                                                                                  \
-    if (const ::matcheck::Status status_ = (expression); !status_.ok()) return status_; \
+#define MATCHECK_TRY(expression)                                                     \
+  do {                                                                               \
+    if (const ::matcheck::Status status_ = (expression); !status_.ok()) [[unlikely]] \
+      return status_;                                                                \
   } while (false)

@@ -52,9 +52,8 @@ class Pipeline {
   /// false on a failure. Without a store, every element is recomputed.
   template <class Sum>
   Status run(const SumStore* store, const Sum& sum) noexcept {
-    MATCHECK_TRY(queue_.status());
     Report& report = builder_.report();
-    if (has_elements_to_judge(plan_, report.shape)) {
+    if (queue_.status().ok() && has_elements_to_judge(plan_, report.shape)) {
       if (plan_.precision().is_too_coarse()) builder_.add_doubt(Doubt::kCoarseAccumulator, 0);
       if (store == nullptr) {
         confirm_all();
@@ -64,10 +63,11 @@ class Pipeline {
         }));
         if (options_.depth == Depth::kExhaustive) builder_.add_doubt(Doubt::kUnconfirmedSuspect, 0);
       }
-      MATCHECK_TRY(queue_.status());
     } else if (!is_empty(report.shape)) {
       builder_.add_doubt(Doubt::kNonFiniteInput, 0);
     }
+    if (!queue_.status().ok()) [[unlikely]]
+      return queue_.status();
     report.transfers = queue_.transfers();
     builder_.conclude();
     return {};
@@ -100,7 +100,8 @@ class Pipeline {
     }
   }
 
-  [[nodiscard]] bool judge_panel(const SumStore& store, const Panel& panel) noexcept {
+  MATCHECK_PASSING_PATH [[nodiscard]] bool judge_panel(const SumStore& store,
+                                                       const Panel& panel) noexcept {
     for (std::int64_t index = 0; index < panel.products && !is_done(); ++index) {
       const ProductSums sums = sums_of(store, panel, index, plan_.precision().product.scalars,
                                        plan_.precision().product.k);
@@ -231,10 +232,11 @@ class Pipeline {
     for (const bool* run = std::find(is_suspect + first_row, last, true);
          run != last && !is_done();) {
       const std::int64_t row = run - is_suspect;
-      // The first row goes alone: if it is wrong all over, it fills the report without a whole
-      // tile.
-      const std::int64_t wanted =
-          builder_.report().recomputed_elements == 0 ? 1 : std::find(run, last, false) - run;
+      // With a large B the first row goes alone: if it is wrong all over, it fills the report
+      // without the cost of a whole tile.
+      const bool goes_alone = builder_.report().recomputed_elements == 0 &&
+                              sums.depth * static_cast<double>(sums.coefficients.columns) > 0x1p20;
+      const std::int64_t wanted = goes_alone ? 1 : std::find(run, last, false) - run;
       const std::int64_t rows = std::min(wanted, recomputable() / sums.coefficients.columns);
       if (rows == 0) {
         judge_by_checksum(sums, row);

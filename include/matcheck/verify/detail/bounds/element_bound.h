@@ -135,6 +135,13 @@ class ElementBound {
             .rounding = rounding * growth};
   }
 
+  /// Whether the sum of |terms| is more than a small part of a long sum's allowance.
+  [[nodiscard]] bool depends_on_terms() const noexcept {
+    const Precision& p = precision_;
+    return p.bound == Bound::kWorstCase ||
+           p.input_unit + p.run_unit + p.partial_unit + outside_unit_ > 0;
+  }
+
   /// A few operations that never give more than `allowance().summation`.
   [[nodiscard]] double least_summation(double terms, double partials) const noexcept {
     const Precision& p = precision_;

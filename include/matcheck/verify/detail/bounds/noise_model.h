@@ -42,6 +42,7 @@ class NoiseModel {
   NoiseModel(const Precision& p, CheckerRoundoff own, double group_columns, Extras extras) noexcept
       : underflow_(kUniformDeviation * p.underflow),
         projection_noise_(own.output * std::sqrt(kRoundingVariance * (group_columns / 2 + 1))) {
+    if (p.product.quantized.has_output) variance_.steps = kStepVariance;
     const bool allows_drift = extras == Extras::kPartsAndDrift;
     const double k = p.depth();
     // Good kernels scale a quantised product before they store it. Others only cost time.
@@ -97,8 +98,12 @@ class NoiseModel {
         std::max({sizes.terms, sizes.output, sizes.product, sizes.bias, sizes.offsets, sizes.steps,
                   underflow_, std::numeric_limits<double>::min()});
     const double inverse = opaque(1 / unit);
-    return unit *
-           std::sqrt(variance_of(&variance_, &sizes, inverse) + scaled_square(underflow_, inverse));
+    const auto part = [&](double Sizes::*size) {
+      return variance_.*size * scaled_square(sizes.*size, inverse);
+    };
+    return unit * std::sqrt(part(&Sizes::terms) + part(&Sizes::output) + part(&Sizes::product) +
+                            part(&Sizes::bias) + part(&Sizes::checksum) + part(&Sizes::offsets) +
+                            part(&Sizes::steps) + scaled_square(underflow_, inverse));
   }
 
   /// The factor of each squared size.
@@ -150,7 +155,7 @@ class NoiseModel {
     add(std::sqrt(kRoundingVariance) * unit, counts);
   }
 
-  Sizes variance_ = {0, 0, 0, 0, 0, 0, kStepVariance};
+  Sizes variance_ = {};
   double underflow_;
   double projection_noise_;
 };

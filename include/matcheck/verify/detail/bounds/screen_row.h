@@ -36,8 +36,8 @@ typedef struct {
   int groups;
 } ScreenParameters;
 
-/// One row. Each array has a value for each group; one that does not apply repeats `output_norms`,
-/// under a factor of 0.
+/// One row. Each array has a value for each group. Those of the bias are read only if beta is not
+/// 0, and the steps only if they have a variance.
 typedef struct {
   GLOBAL const real* output_sums;
   GLOBAL const real* output_norms;
@@ -81,28 +81,21 @@ INLINE real scaled_square(real size, real inverse_unit) {
   return ratio * ratio;
 }
 
-INLINE real variance_of(const Sizes* factors, const Sizes* sizes, real inverse_unit) {
-  return (factors->terms * scaled_square(sizes->terms, inverse_unit) +
-          factors->offsets * scaled_square(sizes->offsets, inverse_unit) +
-          factors->steps * scaled_square(sizes->steps, inverse_unit)) +
-         (factors->output * scaled_square(sizes->output, inverse_unit) +
-          factors->bias * scaled_square(sizes->bias, inverse_unit)) +
-         (factors->product * scaled_square(sizes->product, inverse_unit) +
-          factors->checksum * scaled_square(sizes->checksum, inverse_unit));
-}
-
 /// A row is clear if its verdict is valid and has no excess.
 INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* row) {
+  const Sizes* const variance = &parameters->variance;
   const real beta = parameters->beta;
+  const int has_extras = beta != 0 || variance->steps != 0 ? 1 : 0;
   RowVerdict verdict = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
   real checksum = 0;
   for (int g = 0; g < parameters->groups; ++g) {
     checksum = larger(checksum, fabs(row->product_sums[g]));
     verdict.output_norm = larger(verdict.output_norm, row->output_norms[g]);
-    verdict.bias_norm = larger(verdict.bias_norm, row->bias_norms[g]);
-    verdict.step_norm = larger(verdict.step_norm, row->step_norms[g]);
   }
-  verdict.bias_norm *= fabs(beta);
+  for (int g = 0; has_extras != 0 && g < parameters->groups; ++g) {
+    if (beta != 0) verdict.bias_norm = larger(verdict.bias_norm, fabs(beta * row->bias_norms[g]));
+    if (variance->steps != 0) verdict.step_norm = larger(verdict.step_norm, row->step_norms[g]);
+  }
   // With random signs, a checksum's mean square is the squared norm of the group's products. The
   // largest of a few checksums is about twice their rms. The terms' norm is the same quantity for
   // zero-mean data, and steadier.
@@ -111,33 +104,47 @@ INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* 
                                   larger(verdict.bias_norm, verdict.step_norm)),
                            larger(larger(row->offsets, parameters->underflow), smallest_normal()));
   const real inverse_unit = opaque(1 / unit);
-  const real floor = scaled_square(parameters->underflow, inverse_unit) + smallest_normal();
+  const real shared_variance =
+      variance->terms * scaled_square(row->terms, inverse_unit) +
+      variance->offsets * scaled_square(row->offsets, inverse_unit) +
+      (scaled_square(parameters->underflow, inverse_unit) + smallest_normal());
   const real squared_sigmas = parameters->sigmas * parameters->sigmas;
 
   // A NaN or an infinity anywhere reaches this sum, whatever the comparisons make of it.
   real evidence = 0;
   real squares = 0;
   for (int g = 0; g < parameters->groups; ++g) {
-    const real product = opaque(parameters->product_scale * row->product_sums[g]);
-    const real residual = opaque(row->output_sums[g] - opaque(product + beta * row->bias_sums[g]));
     const real output = row->output_norms[g];
-    const real bias = fabs(beta * row->bias_norms[g]);
-    // The product is output - bias, so its norm lies between these; without a bias they meet.
-    const real product_norm = larger(fabs(output - bias), smaller(verdict.signal, output + bias));
-    const Sizes sizes = {row->terms, output,       product_norm,      bias,
-                         product,    row->offsets, row->step_norms[g]};
-    const real squared_threshold =
-        squared_sigmas * (variance_of(&parameters->variance, &sizes, inverse_unit) + floor);
-    const real squared_residual = scaled_square(residual, inverse_unit);
-    verdict.excesses += squared_residual > squared_threshold ? 1 : 0;
-    verdict.threshold = larger(verdict.threshold, squared_threshold);
+    const real squared_output = scaled_square(output, inverse_unit);
+    real expected = opaque(parameters->product_scale * row->product_sums[g]);
+    real total = shared_variance + variance->checksum * scaled_square(expected, inverse_unit) +
+                 variance->output * squared_output;
+    real squared_product = squared_output;
+    if (has_extras != 0) {
+      if (variance->steps != 0)
+        total += variance->steps * scaled_square(row->step_norms[g], inverse_unit);
+      if (beta != 0) {
+        const real bias = fabs(beta * row->bias_norms[g]);
+        expected = opaque(expected + beta * row->bias_sums[g]);
+        total += variance->bias * scaled_square(bias, inverse_unit);
+        // The product is output - bias, so its norm lies between these.
+        squared_product = scaled_square(
+            larger(fabs(output - bias), smaller(verdict.signal, output + bias)), inverse_unit);
+      }
+    }
+    total += variance->product * squared_product;
+    const real squared_residual =
+        scaled_square(opaque(row->output_sums[g] - expected), inverse_unit);
+    const real squared_share = squared_residual / total;
+    if (squared_share > squared_sigmas) ++verdict.excesses;
+    verdict.threshold = larger(verdict.threshold, total);
     verdict.residual = larger(verdict.residual, squared_residual);
-    verdict.squared_share_of_threshold =
-        larger(verdict.squared_share_of_threshold, squared_residual / squared_threshold);
-    evidence += squared_residual + squared_threshold;
-    squares += scaled_square(output, inverse_unit);
+    verdict.squared_share_of_threshold = larger(verdict.squared_share_of_threshold, squared_share);
+    evidence += squared_residual + total;
+    squares += squared_output;
   }
-  verdict.threshold = unit * sqrt(verdict.threshold);
+  verdict.squared_share_of_threshold /= squared_sigmas;
+  verdict.threshold = unit * sqrt(squared_sigmas * verdict.threshold);
   verdict.residual = unit * sqrt(verdict.residual);
   verdict.row_norm = unit * sqrt(squares);
   const int can_show =

@@ -25,12 +25,12 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 
 struct ConfirmScratch {
   static constexpr std::int64_t kMaxColumns = 4096;
+  /// From here on, arithmetic takes longer than reading B. More rows are taken up to 32 MiB.
+  static constexpr std::int64_t kFewRows = 8;
 
   ConfirmScratch() noexcept = default;
   ConfirmScratch(Arena& arena, const Problem& problem) noexcept {
     const Geometry& geometry = problem.geometry;
-    // From eight rows on, arithmetic takes longer than reading B. More are for rows up to 32 MiB.
-    constexpr std::int64_t kFewRows = 8;
     rows =
         std::min(geometry.m, geometry.k * kRecomputedRows <= 1 << 22 ? kRecomputedRows : kFewRows);
     columns = std::min(geometry.n, kMaxColumns);
@@ -69,8 +69,10 @@ class Confirmer {
   /// Judges every element of the block, until the builder has enough findings. `evidence` is what
   /// samples of the same product have shown.
   [[nodiscard]] bool confirm(const Block& block, const PartsEvidence& evidence) noexcept {
+    may_overstate_terms_ = block.c.rows >= ConfirmScratch::kFewRows && !needs_terms_;
     const bool has_finished =
         for_each_tile(block, [&](const Block&) { return judge_tile(evidence); });
+    may_overstate_terms_ = false;
     PartsEvidence().narrow(judge_.bound());
     return has_finished;
   }
@@ -82,7 +84,10 @@ class Confirmer {
                                    bool is_progress = true) noexcept {
     for (std::int64_t row = 0; row < block.c.rows; row += scratch_.rows) {
       const Block band = block.take_rows(row, std::min(scratch_.rows, block.c.rows - row));
-      const std::int64_t width = std::min(scratch_.columns, scratch_.area / band.c.rows);
+      // Whole blocks of the host's kernel are the fastest.
+      constexpr std::int64_t kKernelColumns = 48;
+      std::int64_t width = std::min(scratch_.columns, scratch_.area / band.c.rows);
+      if (kKernelColumns < width && width < band.c.columns) width -= width % kKernelColumns;
       if (builder_.is_done()) return true;
       if (!load_a(band.a)) return false;
       for (std::int64_t first = 0; first < band.c.columns && !builder_.is_done(); first += width) {
@@ -103,6 +108,9 @@ class Confirmer {
                       .terms = scratch_[ConfirmScratch::kTermSums][slot],
                       .partials = scratch_[ConfirmScratch::kPartialSums][slot],
                       .exponent = exponents_[static_cast<std::size_t>(row)]};
+    if (may_overstate_terms_ && is_finite(values.terms)) {
+      values.terms = std::max(std::abs(values.sum), values.partials * per_depth_);
+    }
     scratch_.quantized.complete(values, tile_, row, column, judge_.precision());
     return values;
   }
@@ -123,7 +131,14 @@ class Confirmer {
                                                bool may_be_listed = true) noexcept {
     const Element values = element(row, column);
     const bool has_doubt = builder_.report().doubt != Doubt::kNone;
-    if (const auto quick = judge_.judge_quickly(values, share, has_doubt)) return quick;
+    const std::optional<Judgement> quick = judge_.judge_quickly(values, share, has_doubt);
+    if (may_overstate_terms_ &&
+        !(quick && (quick->is_right || quick->doubt == Doubt::kNonFiniteInput))) {
+      may_overstate_terms_ = false;
+      needs_terms_ = true;
+      return load(tile_) ? judge(row, column, share, may_be_listed) : std::nullopt;
+    }
+    if (quick) return quick;
 
     const std::int64_t k = tile_.b.rows;
     const auto line = [k](double* values_of_k) {
@@ -158,6 +173,9 @@ class Confirmer {
     queue_.fetch(a, scratch_.a);
     if (!queue_.finish()) return false;
     exponents_ = {};
+    if (judge_.precision().product.input == DType::kF64 && a.columns > 0 &&
+        !is_within(*scratch_.a, 0x1p400))
+      shrinks_a_ = true;
     if (shrinks_a_) shrink_a(a);
     return true;
   }
@@ -167,11 +185,22 @@ class Confirmer {
     queue_.fetch(tile.c, scratch_[ConfirmScratch::kOutput]);
     if (tile.bias) queue_.fetch(*tile.bias, scratch_[ConfirmScratch::kBias]);
     scratch_.quantized.load(tile, judge_.precision(), queue_);
+    if (may_overstate_terms_) {
+      // Whether an overflow is to blame depends on the terms.
+      const double* const outputs = scratch_[ConfirmScratch::kOutput];
+      if (!queue_.finish()) return false;
+      may_overstate_terms_ = tile.bias || std::all_of(outputs, outputs + tile.c.columns, is_finite);
+    }
     double* const terms = scratch_[ConfirmScratch::kTermSums];
     double* const partials = scratch_[ConfirmScratch::kPartialSums];
-    const RecomputeJob job = {
-        scratch_.a, tile.a.rows, tile.b, tile.c.columns, scratch_[ConfirmScratch::kSums],
-        terms,      partials};
+    const RecomputeJob job = {scratch_.a,
+                              tile.a.rows,
+                              tile.b,
+                              tile.c.columns,
+                              scratch_[ConfirmScratch::kSums],
+                              terms,
+                              partials,
+                              may_overstate_terms_};
     queue_.recompute(job);
     if (!queue_.finish()) return false;
     if (shrinks_a_ || judge_.precision().product.input != DType::kF64) return true;
@@ -248,7 +277,8 @@ class Confirmer {
       builder_.add_output(values.got);
       ++builder_.report().recomputed_elements;
       if (!is_finite(error)) continue;  // No finite error changes an infinity.
-      profile.terms = std::max(profile.terms, values.terms);
+      profile.terms = std::max(profile.terms,
+                               scratch_[ConfirmScratch::kTermSums][row * tile_.c.columns + column]);
       largest.raise_to(sizes);
       largest_error = std::max(largest_error, error);
     }
@@ -268,6 +298,14 @@ class Confirmer {
   const ConfirmScratch& scratch_;
   ReportBuilder& builder_;
   Block tile_ = {};
+  /// Most of a long sum's allowance comes from its partial sums, unless the terms themselves round.
+  /// A low estimate of the terms then clears its elements, until the first that it does not.
+  bool needs_terms_ =
+      !judge_.precision().is_exact() &&
+      (judge_.precision().depth() < 256 || judge_.precision().product.input == DType::kF64 ||
+       judge_.bound().depends_on_terms());
+  bool may_overstate_terms_ = false;
+  double per_depth_ = 1 / std::max(judge_.precision().depth(), 1.0);
   bool shrinks_a_ = false;
   /// Each row of A is its copy times 2 to this power.
   std::array<int, kRecomputedRows> exponents_ = {};

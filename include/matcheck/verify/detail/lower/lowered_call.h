@@ -26,15 +26,18 @@ class LoweredCall {
     const PreparedChecksums* const layer = quantized == nullptr && call.quantized_a() == nullptr
                                                ? prepared_checksums(call.weights, 1)
                                                : nullptr;
+    Backend* host_backend = nullptr;
     if (layer != nullptr && call.b.tensor.device == Device() && options.depth == Depth::kScreen) {
-      const Backend& backend = cpu_backend(context.options().cpu_backend);
-      plan = layer->plan.find<Plan>(signature_of(call, output, options, backend, caller_flushes));
+      host_backend = &cpu_backend(context.options().cpu_backend);
+      plan = layer->plan.find<Plan>(
+          signature_of(call, output, options, *host_backend, caller_flushes));
     }
     if (plan != nullptr &&
         lower_dense(call, output, layer->b, layer->b_start, layer->b_bytes, problem)) {
       MATCHECK_TRY(check_options(call.name, options, /*has_operands=*/true));
       report.shape = output.shape;
-      queue.emplace(open_queue(call.name, context, {&call.a}));
+      queue.emplace(*host_backend, context.options().parallel_for,
+                    &ContextAccess::progress(context));
       return {};
     }
     MATCHECK_TRY(lower_checked(call, output, options, context, problem, quantized));

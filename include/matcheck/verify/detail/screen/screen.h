@@ -42,7 +42,6 @@ class Screen {
                    .product_scale = sums.product_scale(),
                    .beta = sums.beta(),
                    .groups = sums.coefficients.used_groups()};
-    if (!p.product.quantized.has_output) parameters_.variance.steps = 0;
   }
 
   [[nodiscard]] RowVerdict test(std::int64_t row) const noexcept {
@@ -115,7 +114,7 @@ class Screen {
     const double a_norm = a_norm_;
     const double b_norm = coefficients.column_norm;
     SumProfile profile;
-    if (!is_within(a_norm * b_norm, 0x1p900) || a_norm * b_norm < 0x1p-900) {
+    if (!is_within(a_norm * b_norm, 0x1p900) || a_norm * b_norm < 0x1p-900) [[unlikely]] {
       profile.exponent = a_norm == 0 || b_norm == 0 || !is_finite(b_norm)
                              ? 0
                              : std::ilogb(a_norm) + std::ilogb(b_norm);
@@ -137,7 +136,7 @@ class Screen {
         profile,
         {std::min(norms_.result * per_coefficient, product + bias), product, bias,
          root_k * sums_.offset_terms(a_norm, a_offset_, b_norm, coefficients.largest_offset),
-         p.product.quantized.has_output ? norms_.step * per_coefficient : 0});
+         norms_.step * per_coefficient});
   }
 
   const Plan& plan_;

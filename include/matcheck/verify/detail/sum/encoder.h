@@ -22,7 +22,8 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 
 /// Writes the largest offset of each row; `spare` is as long. Quantised tensors are on the host,
 /// where no job needs waiting for.
-inline void find_offsets(Queue& queue, const Matrix& x, double* offsets, double* spare) noexcept {
+MATCHECK_RARE inline void find_offsets(Queue& queue, const Matrix& x, double* offsets,
+                                       double* spare) noexcept {
   if (has_offsets(x)) return queue.magnitudes({x.showing(Aspect::kOffsets), spare, offsets});
   std::fill_n(offsets, x.rows, 0.0);
 }

@@ -85,7 +85,10 @@ class MaskedRows {
     kept.base = line(kOutput);
     queue_.project({kept, coefficients.values, groups, output.sums, output.norms});
     kept.base = line(kBias);
-    queue_.project({kept, coefficients.values, groups, expected.bias_sums, expected.bias_norms});
+    std::fill_n(expected.bias_sums, groups, 0.0);
+    std::fill_n(expected.bias_norms, groups, 0.0);
+    if (mask.has_bias)
+      queue_.project({kept, coefficients.values, groups, expected.bias_sums, expected.bias_norms});
     queue_.apply({one.a, scratch_.table, expected.sums, expected.term_norms, expected.row_norms});
     *expected.smallest_biases = 0;
     if (mask.leaks) *output.norms = kUnmeasured;

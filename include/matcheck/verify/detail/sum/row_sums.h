@@ -172,15 +172,15 @@ struct ProductSums {
 
   [[nodiscard]] RowSums row_sums(std::int64_t row) const noexcept {
     const std::int64_t first = slot(row, 0);
-    const auto or_unused = [&](const double* values) {
-      return (values != nullptr ? values : output.norms) + first;
+    const auto from_first = [&](const double* values) {
+      return values != nullptr ? values + first : nullptr;
     };
     return {output.sums + first,
             output.norms + first,
             expected.sums + first,
-            or_unused(expected.bias_sums),
-            or_unused(expected.bias_norms),
-            or_unused(output.step_norms),
+            from_first(expected.bias_sums),
+            from_first(expected.bias_norms),
+            from_first(output.step_norms),
             terms(row),
             offset_terms(row),
             beta() == 0 ? 0 : std::abs(beta() * expected.smallest_biases[row])};

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <new>
@@ -93,8 +94,15 @@ class Summer {
                                                                             : nullptr;
   }
 
-  /// Both halves of the panel's sums, which are ready once the queue has finished.
-  [[nodiscard]] bool sum(const Panel& panel, Queue& queue) noexcept {
+  /// Both halves of the panel's sums, which are ready once the queue has finished. If the caller
+  /// `takes_masks` out, rows that surely need that only get an infinite bias.
+  MATCHECK_PASSING_PATH [[nodiscard]] bool sum(const Panel& panel, Queue& queue,
+                                               bool takes_masks = false) noexcept {
+    if (takes_masks && starts_with_mask(panel, queue)) {
+      std::fill_n(store_.expected.bias_norms, panel.products * panel.rows * probe_.groups,
+                  std::bit_cast<double>(kInfinityBits));
+      return sum_products(panel, queue);
+    }
     if (!sum_inputs(panel, queue)) return false;
     sum_output(store_, panel, problem_.c, problem_.geometry.batch, queue, device_coefficients());
     if (store_.samples_per_product > 0) enqueue_samples(panel, queue);
@@ -111,6 +119,25 @@ class Summer {
  private:
   /// The first half, which says what the output's sums should be.
   [[nodiscard]] bool sum_inputs(const Panel& panel, Queue& queue) noexcept {
+    return sum_products(panel, queue) &&
+           (store_.expected.bias_sums == nullptr || sum_bias(panel, queue));
+  }
+
+  /// Whether the bias differs from row to row, and the first has an entry that would hide a
+  /// product.
+  MATCHECK_RARE [[nodiscard]] bool starts_with_mask(const Panel& panel,
+                                                    Queue& queue) const noexcept {
+    const Matrix bias = rows_of(*problem_.bias, panel);
+    if (bias.row_stride_bytes == 0 || bias.column_stride_bytes == 0 || bias.rows < kRecomputedRows)
+      return false;
+    queue.fetch(bias.take_rows(0, 1), bias_row_);
+    const double ceiling = kMaskCeiling - 16 / format_of(problem_.c.first.dtype).unit();
+    return std::any_of(bias_row_, bias_row_ + bias.columns, [&](double x) {
+      return is_negative(scalars_.beta * x) && !is_within(scalars_.beta * x, -ceiling);
+    });
+  }
+
+  [[nodiscard]] bool sum_products(const Panel& panel, Queue& queue) noexcept {
     if (starts_b(panel) && (prepared_ == nullptr || mode_ != Mode::kPanels) &&
         !take_b(panel, queue))
       return false;
@@ -130,7 +157,7 @@ class Summer {
                    expected.row_norms);
     }
     queue.apply(job);
-    return expected.bias_sums == nullptr || sum_bias(panel, queue);
+    return true;
   }
 
   [[nodiscard]] std::int64_t matrices_of_b() const noexcept {
@@ -330,7 +357,7 @@ class Summer {
     }
   }
 
-  [[nodiscard]] bool sum_bias(const Panel& panel, Queue& queue) noexcept {
+  MATCHECK_PASSING_PATH [[nodiscard]] bool sum_bias(const Panel& panel, Queue& queue) noexcept {
     for (std::int64_t index = 0; index < panel.products; ++index) {
       const ExpectedSums sums = store_.expected_of(panel, index);
       std::fill_n(sums.smallest_biases, panel.rows, 0.0);
