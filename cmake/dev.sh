@@ -61,6 +61,7 @@ install_wheel() {
     "-Ccmake.define.MATCHECK_WARNINGS_AS_ERRORS=${MATCHECK_WARNINGS_AS_ERRORS:-OFF}" "git+file://$work/source"
   rm -rf "$work/source"
   "$python" -m pip install --quiet --root-user-action=ignore --force-reinstall --no-deps "$work"/*.whl
+  touch "$work/installed"
 }
 
 command=${1:-}
@@ -127,7 +128,7 @@ case $command in
     ;;
   models)
     fetch_python
-    "$python" -P -c 'import matcheck' 2>/dev/null || install_wheel
+    [[ -e build/wheel/installed && -z $(find include src -type f -newer build/wheel/installed) ]] || install_wheel
     "$python" bench/models.py --json build/models.json "$@"
     ;;
   cuda)

@@ -45,7 +45,7 @@ endif()
 
 # nvcc is called directly: enabling the CUDA language here would force it on every parent project.
 function(matcheck_compile_cuda source object)
-  set(flags -std=c++17 -O3 -I${PROJECT_SOURCE_DIR}/src -Xcompiler=-fPIC)
+  set(flags -std=c++17 -O3 -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -Xcompiler=-fPIC)
   foreach(architecture ${MATCHECK_CUDA_ARCHITECTURES})
     list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
   endforeach()

@@ -43,17 +43,22 @@ add_library(
   testing/sweep_test.cpp
   verify/bad_input_test.cpp
   verify/conformance_test.cpp
+  verify/column_swaps_test.cpp
   verify/context_test.cpp
   verify/correct_products_test.cpp
   verify/diagnosis_test.cpp
   verify/extreme_values_test.cpp
   verify/large_tensors_test.cpp
+  verify/layer_plan_test.cpp
+  verify/masks_test.cpp
   verify/operations_test.cpp
   verify/options_test.cpp
   verify/prepared_weights_test.cpp
   verify/quantized_test.cpp
   verify/report_test.cpp
   verify/sensitivity_test.cpp
+  verify/shortcuts_test.cpp
+  verify/stated_limit_test.cpp
   verify/tensor_core_test.cpp
   verify/torch_npu_test.cpp)
 # GoogleMock's headers take longer to compile than most of the files do.
@@ -112,13 +117,31 @@ endif()
 if(TARGET matcheck::ascend)
   add_subdirectory(ascend)
 endif()
+if(TARGET matcheck::cuda)
+  matcheck_compile_cuda(${CMAKE_CURRENT_SOURCE_DIR}/backend/row_test.cu ${CMAKE_CURRENT_BINARY_DIR}/row_test.o)
+  add_custom_target(matcheck_cuda_row_test ALL DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/row_test.o)
+endif()
 if(TARGET matcheck::opencl)
+  add_executable(matcheck_row_test backend/row_test_on_device.cpp)
+  target_compile_definitions(matcheck_row_test PRIVATE CL_TARGET_OPENCL_VERSION=120
+                                                       MATCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_link_libraries(matcheck_row_test PRIVATE matcheck::matcheck GTest::gtest_main OpenCL::OpenCL)
+  matcheck_add_warnings(matcheck_row_test)
+  add_test(NAME opencl.row_test COMMAND matcheck_row_test)
   add_test(NAME opencl.with_f64 COMMAND matcheck_selftest --backend opencl)
   add_test(NAME opencl.without_f64 COMMAND matcheck_selftest --backend opencl --without-f64 --filter f32)
-  set_tests_properties(opencl.with_f64 opencl.without_f64 PROPERTIES LABELS opencl)
+  set_tests_properties(opencl.row_test opencl.with_f64 opencl.without_f64 PROPERTIES LABELS opencl)
 endif()
-add_test(NAME selftest.missing_backend COMMAND matcheck_selftest --backend ascend)
-set_tests_properties(selftest.missing_backend PROPERTIES WILL_FAIL ON ENVIRONMENT ASCEND_HOME_PATH=/no/such/folder)
+add_test(NAME selftest.missing_backend
+         COMMAND sh -c "\"$0\" --backend ascend; echo exit code $?" $<TARGET_FILE:matcheck_selftest>)
+set_tests_properties(
+  selftest.missing_backend
+  PROPERTIES ENVIRONMENT ASCEND_HOME_PATH=/no/such/folder PASS_REGULAR_EXPRESSION
+             "^matcheck-selftest: [^\n]*(expected CANN to be installed|no such backend)[^\n]*\nexit code 2\n$")
+
+# These programs were written for the first release, and every later one must build them as they are.
+add_test(NAME released_programs.unchanged COMMAND sha256sum --check --quiet tests/released_programs.sha256
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 # The consumer projects build it for real; this entry is for clang-tidy.
 add_library(matcheck_consumer OBJECT EXCLUDE_FROM_ALL consumers/consumer.cpp)

@@ -182,6 +182,17 @@ TEST_F(Ascend, SaturationThatBeginsLaterStillHidesNoNan) {
               is_refused(StatusCode::kUnsupported, "saturation mode"));
 }
 
+TEST_F(Ascend, SaturationThatBeginsLaterStillHidesNoChangedWeight) {
+  const Product product = place(inputs, c);
+  const Result<PreparedWeights> weights = prepare_mm(product.b, {}, suite.context());
+  panel().saturates = true;
+  inputs.b.add(3, 2, 50);
+  trial.overwrite(product.b, inputs.b);
+  trial.overwrite(product.c, multiply(inputs, c.dtype()));
+  expect_one_finding(verify(product.operation(*weights), product.c, {}, suite.context()), {3, 2},
+                     FindingKind::kOperandChanged);
+}
+
 TEST_F(Ascend, OnlyChipsWithAnIeeeModeComputeOnTheDevice) {
   const Product product = place(inputs, c);
   for (const auto& [chip, downloads] : {std::pair{"Ascend910B4-1", false},

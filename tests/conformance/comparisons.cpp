@@ -80,7 +80,8 @@ struct Comparisons : Trial {
   }
 
   void zeros_fail_against_a_reference_of_any_size() {
-    if (dtype() != DType::kBF16 && dtype() != DType::kF32 && dtype() != DType::kF64) return;
+    if (dtype() != DType::kBF16 && dtype() != DType::kF32 && dtype() != DType::kF64)
+      return suite.leave_out();
     for (const double scale : {4e-6, 1e-15, 1e-25, 1e20, 1e36}) {
       const Tensor expected = random_tensor(5, 40, scale);
       expect_verdict(expected, expected, Verdict::kPass);
@@ -89,7 +90,7 @@ struct Comparisons : Trial {
   }
 
   void nan_never_passes_and_equal_infinities_match() {
-    if (!is_float()) return;
+    if (!is_float()) return suite.leave_out();
     const Tensor finite = random_tensor(6, 50);
     for (const double value : {kNan, kInfinity}) {
       Tensor special = finite;
@@ -115,7 +116,7 @@ struct Comparisons : Trial {
   }
 
   void a_wider_reference_is_compared_unrounded() {
-    if (!is_float() || size_bytes(dtype()) > 2) return;
+    if (!is_float() || size_bytes(dtype()) > 2) return suite.leave_out();
     const Tensor wide = normal_tensor(DType::kF32, 7, 90, random);
     expect_verdict(wide.converted(dtype()), wide, Verdict::kPass, {.allow_wider_reference = true});
     expect_verdict(wide.converted(dtype()), wide, Verdict::kFail,
@@ -123,7 +124,7 @@ struct Comparisons : Trial {
   }
 
   void complex_elements_have_two_parts() {
-    if (dtype() != DType::kF32 && dtype() != DType::kF64) return;
+    if (dtype() != DType::kF32 && dtype() != DType::kF64) return suite.leave_out();
     const auto as_complex = [&](TensorView x) {
       x.dtype = dtype() == DType::kF32 ? DType::kComplex64 : DType::kComplex128;
       return x;

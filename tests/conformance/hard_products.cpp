@@ -27,6 +27,7 @@ struct HardProducts : Trial {
   }
 
   void doubles_whose_row_sum_loses_an_element() {
+    may_miss_below = 0x1p-52;
     Inputs inputs = {Tensor(DType::kF64, m, 1).fill_with(1), Tensor(DType::kF64, 1, 3)};
     inputs.b.fill([](Index, Index j) { return j == 1 ? 1 : 0x1p53 * static_cast<double>(1 - j); });
     Tensor c = multiply(inputs, DType::kF64);
@@ -58,6 +59,7 @@ struct HardProducts : Trial {
   }
 
   void terms_that_grow_in_each_lane_but_not_in_total() {
+    may_stay_undecided = true;
     for (const std::vector<double>& terms :
          {std::vector{0.1, 0.2, 0.4, -0.7}, std::vector{0.1, 0.2, -0.3}}) {
       for (const Layout layout : {Layout::kRowMajor, Layout::kColumnMajor}) {
@@ -78,6 +80,7 @@ struct HardProducts : Trial {
   }
 
   void fp16_output_rightly_overflows() {
+    may_stay_undecided = true;
     Inputs inputs = {Tensor(DType::kF16, m, 64).fill_with(50), Tensor(DType::kF16, 64, 70)};
     inputs.b.fill([](Index, Index j) { return j % 3 == 0 ? 1 : j % 3 == 1 ? 50 : -50; });
     Tensor c = multiply(inputs, DType::kF16);

@@ -35,9 +35,9 @@ struct Operations : Trial {
     }
     const Operation operation =
         baddbmm(place(bias), place(a, {kBatch, 7, 50}), place(b, {kBatch, 50, 90}), {2, -1});
-    require_verdict(verify(operation, place(c, {kBatch, 7, 90}), kIeee, context()), Verdict::kPass);
+    require_verdict(verify(operation, place(c, {kBatch, 7, 90}), {}, context()), Verdict::kPass);
     const Report report =
-        verify(operation, place(with_error(c, 2 * 7 + 4, 61), {kBatch, 7, 90}), kIeee, context());
+        verify(operation, place(with_error(c, 2 * 7 + 4, 61), {kBatch, 7, 90}), {}, context());
     require(report.finding_count == 1 && report.findings[0].index == Shape{2, 4, 61},
             "one finding, at [2, 4, 61]", report);
   }
@@ -52,7 +52,7 @@ struct Operations : Trial {
     const Operation layer =
         linear(place(inputs.a, {2, 3, 96}), *prepared, place(*inputs.bias, {130}));
     const auto run = [&] {
-      return verify(layer, place(multiply(inputs, types.output), {2, 3, 130}), kIeee, context());
+      return verify(layer, place(multiply(inputs, types.output), {2, 3, 130}), {}, context());
     };
     require_verdict(run(), Verdict::kPass);
 
@@ -70,7 +70,7 @@ struct Operations : Trial {
   }
 
   void torch_npu_rule_clears_only_faults_that_repeat() {
-    if (types.is_exact()) return;
+    if (types.is_exact()) return suite.leave_out();
     const Inputs inputs = make_inputs(types.input, {6, 40, 256}, Data::kNormal, random);
     const Tensor right = multiply(inputs, types.output);
     const Tensor wrong = with_error(right, 4, 9, 30);

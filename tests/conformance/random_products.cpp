@@ -13,6 +13,8 @@ struct RandomProducts : Trial {
     for (const Data data : kAllData) {
       Case made = random_case(types, data, 300'000, /*any_layout=*/random.one_in(2), random);
       note = made.description + " " + std::string(name_of(data));
+      may_stay_undecided =
+          size_bytes(types.output) == 1 || made.inputs.bias || data != Data::kNormal;
       const ModelKernel kernel = random_kernel(random);
       const Layout layout = random.pick(kAllLayouts);
       const Tensor c = without_overflow(
@@ -22,7 +24,6 @@ struct RandomProducts : Trial {
   }
 
   void non_finite_output_fails_wherever_it_lies() {
-    if (types.is_exact()) return;
     const Inputs inputs = make_inputs(types.input, {9, 35, 67}, Data::kNormal, random);
     for (const Layout layout : kAllLayouts) {
       Tensor c = multiply(inputs, types.output, {}, layout);
@@ -34,7 +35,6 @@ struct RandomProducts : Trial {
   }
 
   void non_finite_input_is_inconclusive() {
-    if (types.is_exact()) return;
     Inputs inputs = make_inputs(types.input, {9, 35, 67}, Data::kNormal, random);
     inputs.bias = Tensor(types.output, 1, 67).fill_with(0);
     for (Tensor* input : {&inputs.a, &inputs.b, &*inputs.bias}) {
@@ -63,16 +63,21 @@ struct RandomProducts : Trial {
 
 constexpr std::array kRandomProducts = {
     MATCHECK_CASE(RandomProducts, any_order_of_summation),
+    MATCHECK_CASE(RandomProducts, default_arithmetic_allows_the_devices_shortcuts),
+};
+constexpr std::array kFloatProducts = {
     MATCHECK_CASE(RandomProducts, non_finite_output_fails_wherever_it_lies),
     MATCHECK_CASE(RandomProducts, non_finite_input_is_inconclusive),
-    MATCHECK_CASE(RandomProducts, default_arithmetic_allows_the_devices_shortcuts),
 };
 
 }  // namespace
 
 void run_random_products(Suite& suite) {
   std::uint64_t seed = suite.options().seed;
-  for (const Types types : kAllTypes) suite.run(kRandomProducts, {.types = types, .seed = ++seed});
+  for (const Types types : kAllTypes) {
+    suite.run(kRandomProducts, {.types = types, .seed = ++seed});
+    if (!types.is_exact()) suite.run(kFloatProducts, {.types = types, .seed = seed});
+  }
 }
 
 }  // namespace matcheck::test

@@ -14,11 +14,14 @@ struct Resources : Trial {
     return {place(inputs.a), place(inputs.b), place(multiply(inputs, types.output)), {}, {}};
   }
 
-  /// A device that cannot read these tensors at all says so, and is excused.
+  /// A device that cannot read these tensors at all says so, and the case is skipped.
   [[nodiscard]] bool must_download() {
-    return !check(make_inputs(types.input, {1, 1, 1}, Data::kNormal, random),
-                  Tensor(types.output, 1, 1).fill_with(0), Mode::kDetached)
-                .transfers.download_reason.empty();
+    const Inputs inputs = make_inputs(types.input, {1, 1, 1}, Data::kNormal, random);
+    const std::string_view reason =
+        check(inputs, Tensor(types.output, 1, 1).fill_with(0), Mode::kDetached)
+            .transfers.download_reason;
+    if (!reason.empty()) suite.skip(reason);
+    return !reason.empty();
   }
 
   void a_pass_copies_a_few_numbers_for_each_row() {

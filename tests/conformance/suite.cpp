@@ -43,7 +43,7 @@ bool Suite::run_groups() {
   }
   const bool has_passed = cases_ > 0 && failed_cases_ == 0;
   log_ << (has_passed ? "PASSED" : "FAILED") << ": " << cases_ << " cases with " << requirements_
-       << " requirements, " << failed_cases_ << " failed\n";
+       << " requirements, " << failed_cases_ << " failed, " << skipped_cases_ << " skipped\n";
   return has_passed;
 }
 
@@ -54,8 +54,18 @@ void Suite::run_case(std::string_view name, const Variant& variant,
   if (variant.m > 0) case_name_ += "/m" + std::to_string(variant.m);
   if (case_name_.find(options_.filter) == std::string::npos) return;
   has_case_failed_ = false;
-  ++cases_;
+  const std::int64_t requirements = requirements_;
+  is_case_left_out_ = false;
   body();
+  if (is_case_left_out_ && !has_case_failed_) return;
+  ++cases_;
+  if (requirements_ == requirements) record(false, [] { return "the case required nothing"; });
+}
+
+void Suite::skip(std::string_view reason) {
+  leave_out();
+  ++skipped_cases_;
+  log_ << "SKIPPED " << case_name_ << ": " << reason << std::endl;
 }
 
 void Suite::record(bool holds, const std::function<std::string()>& explain) {

@@ -63,6 +63,11 @@ class Suite {
   /// Counts one requirement of the current case. `explain` is called if it does not hold.
   void record(bool holds, const std::function<std::string()>& explain);
 
+  /// The current case cannot run on this target. It is named in the log, and does not count.
+  void skip(std::string_view reason);
+  /// The current case is not about this dtype, and does not count.
+  void leave_out() { is_case_left_out_ = true; }
+
   [[nodiscard]] Target& target() const { return target_; }
   [[nodiscard]] Context& context() { return context_; }
   [[nodiscard]] const SuiteOptions& options() const { return options_; }
@@ -77,8 +82,10 @@ class Suite {
   std::string_view group_name_;
   std::string case_name_;
   bool has_case_failed_ = false;
+  bool is_case_left_out_ = false;
   int cases_ = 0;
   int failed_cases_ = 0;
+  int skipped_cases_ = 0;
   std::int64_t requirements_ = 0;
 };
 

@@ -38,7 +38,6 @@ void Trial::overwrite(const TensorView& placed, const Tensor& tensor) const {
 }
 
 Report Trial::check(const Inputs& inputs, const Tensor& c, Mode mode, VerifyOptions options) {
-  options.arithmetic = options.arithmetic.value_or(Arithmetic::ieee());
   const std::size_t earlier_buffers = buffers_.size();
   const Product product = {
       place(inputs.a), place(inputs.b), place(c),
@@ -57,7 +56,7 @@ Report Trial::check(const Inputs& inputs, const Tensor& c, Mode mode, VerifyOpti
 }
 
 void Trial::for_each_mode(const Inputs& inputs, const Tensor& c, VerifyOptions options,
-                          const Judge& with_operands, const Judge& without_operands) {
+                          const Judge& judge_with_operands, const Judge& judge_without) {
   bool downloads = false;
   for (const Mode mode : {Mode::kOneShot, Mode::kPrepared, Mode::kExhaustive, Mode::kDetached,
                           Mode::kExpected, Mode::kVouched, Mode::kQueued, Mode::kQueuedPrepared}) {
@@ -73,12 +72,12 @@ void Trial::for_each_mode(const Inputs& inputs, const Tensor& c, VerifyOptions o
     if (mode >= Mode::kVouched && downloads && report.status.code() == StatusCode::kUnsupported) {
       continue;
     }
-    (mode <= Mode::kExhaustive || mode == Mode::kVouched ? with_operands
-                                                         : without_operands)(report);
+    (mode <= Mode::kExhaustive || mode == Mode::kVouched ? judge_with_operands
+                                                         : judge_without)(report);
   }
   mode_ = Mode::kPreparedOnReference;
   Context reference({.cpu_backend = CpuBackend::kReference});
-  with_operands(test::check(product_of(inputs, c), Mode::kPrepared, options, reference));
+  judge_with_operands(test::check(product_of(inputs, c), Mode::kPrepared, options, reference));
   mode_.reset();
 }
 
@@ -89,7 +88,7 @@ void Trial::expect_correct(const Inputs& inputs, const Tensor& c, const VerifyOp
         const bool is_undecided = report.verdict == Verdict::kInconclusive &&
                                   (report.doubt == Doubt::kUnconfirmedSuspect ||
                                    report.doubt == Doubt::kPossibleOverflow);
-        require(report.ok() || is_undecided, "a pass or an undecided suspect", report);
+        require(report.ok() || (is_undecided && may_stay_undecided), "a pass", report);
       });
 }
 
@@ -119,8 +118,9 @@ void Trial::expect_wrong(const Inputs& inputs, const Tensor& c, const Region& re
         }
       },
       [&](const Report& report) {
-        require(report.status.ok() && (!report.ok() || largest_error < report.detectable_error),
-                "no pass, unless the errors are below the stated limit", report);
+        const bool is_excused =
+            largest_error < std::min(may_miss_below * c.rms(), report.detectable_error);
+        require(report.status.ok() && (!report.ok() || is_excused), "no pass", report);
       });
 }
 

@@ -9,7 +9,7 @@
 
 namespace matcheck::test {
 
-/// The cases' kernels take no shortcuts, whatever a device's default allows.
+/// For faults that a device's default arithmetic would allow.
 inline constexpr VerifyOptions kIeee = {.arithmetic = Arithmetic::ieee()};
 
 inline Region element(Index row, Index column) {
@@ -33,11 +33,12 @@ class Trial {
   [[nodiscard]] Context& context() const { return suite.context(); }
   [[nodiscard]] bool is_on_host() const { return suite.target().device().kind == DeviceKind::kCpu; }
 
-  /// Undeclared arithmetic is IEEE. The queued modes spoil the tensors before they collect.
+  /// The queued modes spoil the tensors before they collect.
   Report check(const Inputs& inputs, const Tensor& c, Mode mode, VerifyOptions options = {});
 
   // Each of these three holds on the target and on the reference backend, in every mode that has
-  // the operands. In the others, it requires no verdict of the opposite kind.
+  // the operands. In the others a correct result must pass and a wrong one must not, with the
+  // exceptions that a case declares below.
   void expect_correct(const Inputs& inputs, const Tensor& c, const VerifyOptions& options = {});
   void expect_wrong(const Inputs& inputs, const Tensor& c, const Region& region,
                     const VerifyOptions& options = {});
@@ -64,6 +65,10 @@ class Trial {
   Types types;
   Index m;
   Random random;
+  /// Checksums alone cannot clear an 8-bit output, nor a product that its bias or its range hides.
+  bool may_stay_undecided = size_bytes(types.output) == 1;
+  /// Checksums alone may miss errors below this share of the output's rms.
+  double may_miss_below = 0;
   /// Shown with a failure.
   std::string note;
 
@@ -71,7 +76,7 @@ class Trial {
   using Judge = std::function<void(const Report&)>;
 
   void for_each_mode(const Inputs& inputs, const Tensor& c, VerifyOptions options,
-                     const Judge& with_operands, const Judge& without_operands);
+                     const Judge& judge_with_operands, const Judge& judge_without);
   [[nodiscard]] std::string explain(std::string_view what) const;
 
   std::vector<std::shared_ptr<void>> buffers_;

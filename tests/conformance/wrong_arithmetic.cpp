@@ -33,6 +33,7 @@ struct WrongArithmetic : Trial {
   }
 
   void tf32_fails_until_declared() {
+    may_miss_below = 0.002;
     for (const Index k : {16, 256, 4096, 16384}) {
       const Inputs inputs = make_inputs(DType::kF32, {m, k, 256}, Data::kNormal, random);
       const Tensor c = multiply(rounded_to_tf32(inputs), DType::kF32);
@@ -42,12 +43,13 @@ struct WrongArithmetic : Trial {
   }
 
   void sixteen_bit_split_k_parts_fail_until_declared() {
+    may_miss_below = 0.02;
     for (const Types pair : {Types{DType::kBF16, DType::kF32}, Types{DType::kBF16, DType::kBF16},
                              Types{DType::kF16, DType::kF32}, Types{DType::kF16, DType::kF16}}) {
       const Inputs inputs = make_inputs(pair.input, {m, 1024, 128}, Data::kNormal, random);
       const Tensor c =
           multiply(inputs, pair.output, {.order = Order::kSplitK, .partials = pair.input});
-      expect_wrong(inputs, c, anywhere);
+      expect_wrong(inputs, c, anywhere, kIeee);
       expect_correct(inputs, c, {.arithmetic = Arithmetic::reduced_split_k()});
     }
   }

@@ -111,7 +111,7 @@ struct WrongProducts : Trial {
     const auto verify_batches = [&](const Tensor& c) {
       return verify(
           bmm(place(inputs.a, {kBatch, m, 40}), place(inputs.b, {kBatch, 40, 48}, {0, 48, 1})),
-          place(c, {kBatch, m, 48}), kIeee, context());
+          place(c, {kBatch, m, 48}), {}, context());
     };
     require_verdict(verify_batches(right), Verdict::kPass);
 
@@ -198,7 +198,7 @@ struct WrongProducts : Trial {
     const Tensor zeros = result_of(inputs);
     expect_correct(inputs, zeros);
 
-    const Report report = verify(*expected, place(zeros), kIeee, context());
+    const Report report = verify(*expected, place(zeros), {}, context());
     require_findings(report, anywhere, FindingKind::kChecksum);
   }
 
@@ -216,6 +216,7 @@ struct WrongProducts : Trial {
         inputs.b.fill(
             [&](Index k, Index j) { return inputs.b.get(k, j) * (is_huge(j) ? gain : 1); });
       }
+      may_stay_undecided = may_stay_undecided || in_bias || !is_on_host();
       Tensor c = result_of(inputs);
       expect_correct(inputs, c);
       c.fill([&](Index i, Index j) { return is_huge(j) ? c.get(i, j) : 0; });

@@ -164,3 +164,20 @@ import numpy as np, matcheck as mc, matcheck._cli.main
 assert mc.verify(mc.mm(np.eye(2), np.eye(2)), np.eye(2))
 """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_a_promoted_accumulator_survives_the_round_trip():
+    a, b = np.ones((4, 256), np.float32), np.ones((256, 4), np.float32)
+    named = mc.verify(mc.mm(a, b), a @ b, arithmetic="tensor_core_fp8_promoted").arithmetic
+    assert named == mc.Arithmetic(accumulator_bits=14, truncates=True, accumulator_run=128)
+    assert mc.verify(mc.mm(a, b), a @ b, arithmetic=named).arithmetic == named
+
+
+def test_a_causal_mask_passes_until_it_leaks():
+    rng = np.random.default_rng(0)
+    q, k = rng.standard_normal((2, 200, 64), np.float32)
+    mask = np.triu(np.full((200, 200), -np.inf, np.float32), 1)
+    scores = q @ k.T + mask
+    assert mc.verify(mc.addmm(mask, q, k.T), scores)
+    scores[17, 18] = q[17] @ k[18]
+    assert [x.index for x in mc.verify(mc.addmm(mask, q, k.T), scores).findings] == [(17, 18)]

@@ -37,6 +37,8 @@ struct ModelKernel {
   std::optional<DType> partials = std::nullopt;
   bool adds_in_partials = false;
   bool flushes = false;
+  /// Split-K parts are added in the accumulator's type, whatever its bits and rounding.
+  bool promotes = false;
 };
 
 /// Integer inputs are summed exactly, whatever the kernel says.

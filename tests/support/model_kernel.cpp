@@ -46,12 +46,13 @@ class Accumulator {
       case Order::kSplitK:
         break;
     }
-    const std::size_t length = a.size() / ways + 1;
+    const std::size_t length =
+        kernel_.promotes ? (a.size() + ways - 1) / ways : a.size() / ways + 1;
     for (std::size_t first = 0; first < a.size(); first += length) {
       const std::size_t count = std::min(length, a.size() - first);
       const DType partials = kernel_.partials.value_or(DType::kF64);
-      sum =
-          round(sum + round_to(run(a.subspan(first, count), b.subspan(first, count), 0), partials));
+      sum += round_to(run(a.subspan(first, count), b.subspan(first, count), 0), partials);
+      sum = kernel_.promotes ? round_to(sum, dtype_) : round(sum);
       if (kernel_.adds_in_partials) sum = round_to(sum, partials);
     }
     return sum;
@@ -112,6 +113,7 @@ Tensor multiply(const Inputs& inputs, DType output, const ModelKernel& kernel, L
     const Values b = columns[static_cast<std::size_t>(j)];
     const double bias = inputs.scalars.beta * inputs.bias_at(i, j);
     if (is_exact) return alpha * std::inner_product(a.begin(), a.end(), b.begin(), 0.0) + bias;
+    if (kernel.promotes) return alpha * accumulator.dot(a, b, 0) + bias;
     if (starts_from_bias) return accumulator.dot(a, b, accumulator.round(bias));
     const double product = accumulator.round(alpha * accumulator.dot(a, b, 0));
     if (kernel.epilogue == Epilogue::kBiasLast)

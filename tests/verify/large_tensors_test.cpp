@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include "support/checks.h"
 
@@ -31,6 +32,30 @@ TEST_P(MoreThan2To31Elements, AreAllRead) {
   const CompareReport report = compare(c, view(zeros, GetParam(), c.shape, {0, 1}));
   ASSERT_TRUE(report.worst_element);
   EXPECT_EQ(report.worst_element->index, Shape({kRows - 2, 5}));
+}
+
+TEST(WorkLimit, RefusesACallThatWouldReadMoreThan2To38Elements) {
+  const float one = 1;
+  const auto ones = [&](Index rows, Index columns) {
+    return view(&one, DType::kF32, {rows, columns}, {0, 0});
+  };
+  const auto is_too_much = is_refused(StatusCode::kUnsupported, "2^38");
+  const Index side = Index{1} << 20;
+  std::vector<float> row(side);
+  const TensorView c = view(row.data(), {1, side});
+  EXPECT_THAT(verify(mm(ones(1, side), ones(side, side)), c), errs(is_too_much));
+  EXPECT_THAT(expect(mm(ones(side, side), ones(side, 1))).status(), is_too_much);
+  EXPECT_THAT(prepare_mm(ones(side, side)).status(), is_too_much);
+  EXPECT_THAT(compare(ones(side, side), ones(side, side)), errs(is_too_much));
+  EXPECT_THAT(asum(ones(side, side)).status(), is_too_much);
+  EXPECT_THAT(rounding_error(ones(side, side), DType::kF16).status(), is_too_much);
+  EXPECT_THAT(torch_npu_checksum(ones(1, side), ones(side, side), c,
+                                 [](const MutableView&) { return true; }),
+              errs(is_too_much));
+  // An exhaustive check reads B once for every few rows.
+  EXPECT_THAT(verify(mm(ones(1024, 1 << 25), ones(1 << 25, 1024)), view(row.data(), {1024, 1024}),
+                     {.depth = Depth::kExhaustive}),
+              errs(is_too_much));
 }
 
 }  // namespace

@@ -163,8 +163,15 @@ class ElementBound {
     // An element may be cleared by a plain sum of doubles, whose own error counts beside f64's.
     const double own = precision_.product.output == DType::kF64 ? 2 : 1;
     // An error of exactly the allowance still passes, and the norms behind `sum` were rounded.
-    constexpr double kJustBeyond = 1 + 1.0 / 16;
+    constexpr double kJustBeyond = 1 + 1.0 / 64;
     return kJustBeyond * own * allowance(sum, sizes).total();
+  }
+
+  /// The part of an allowance that is for rounding or decoding each term's factors.
+  [[nodiscard]] double for_rounded_factors(const SumProfile& sum) const noexcept {
+    const Precision& p = precision_;
+    return scaled_product(std::abs(p.product.scalars.alpha),
+                          (p.input_unit + p.decoding_error) * sum.terms, sum.exponent);
   }
 
  private:

@@ -64,6 +64,7 @@ class Screen {
       if (verdict.excesses > 0 || !may_pass) return false;
       squared_share_ = std::max(squared_share_, verdict.squared_share_of_threshold);
       norms_.raise_to({verdict.output_norm, 0, verdict.bias_norm, 0, verdict.step_norm});
+      residual_ = std::max(residual_, verdict.residual);
       a_norm_ = std::max(a_norm_, sums_.a_norm(row));
       a_offset_ = std::max(a_offset_, sums_.a_offset(row));
     }
@@ -86,9 +87,13 @@ class Screen {
     builder_.add_output(output_.rms(rows) / coefficients.norm,
                         rows * static_cast<double>(coefficients.columns));
     if (bound == nullptr || plan_.precision().is_exact()) return;
-    // The element's own error may point the other way. It is within its allowance, and unnoticed.
-    const double allowed = largest_allowance(*bound);
-    builder_.add_detection_limit(allowed + std::min(noticed, allowed));
+    const WorstElement worst = worst_element();
+    const double allowed = bound->largest_allowance(worst.profile, worst.sizes);
+    // The element's own error may point the other way. That of rounded factors scatters. The rest
+    // comes near its allowance only in an element that dominates its group, and so its residual.
+    const double scattered = bound->for_rounded_factors(worst.profile);
+    const double own = std::max(opaque(allowed - scattered) / 2, residual_ / coefficients.smallest);
+    builder_.add_detection_limit(allowed + std::min(noticed, own));
   }
 
  private:
@@ -97,6 +102,11 @@ class Screen {
   static constexpr double kBlindShare = 1.0 / 3;
   /// The largest element of a row, in multiples of its rms. A normal row of 4096 reaches 3.7.
   static constexpr double kPeakToRms = 4;
+
+  struct WorstElement {
+    SumProfile profile;
+    ElementSizes sizes;
+  };
 
   MATCHECK_RARE [[nodiscard]] bool is_exactly_right(std::int64_t row) const noexcept {
     for (int g = 0; g < parameters_.groups; ++g) {
@@ -107,7 +117,7 @@ class Screen {
 
   /// Checksums cannot tell how one element's terms are ordered, so this assumes the worst: by
   /// Cauchy-Schwarz, their absolute sum is at most the norm of the row times that of the column.
-  [[nodiscard]] double largest_allowance(const ElementBound& bound) const noexcept {
+  [[nodiscard]] WorstElement worst_element() const noexcept {
     const Precision& p = plan_.precision();
     const Coefficients& coefficients = sums_.coefficients;
     const double root_k = std::sqrt(p.depth());
@@ -132,11 +142,10 @@ class Screen {
     const double product =
         std::min(scaled_product(std::abs(sums_.scalars.alpha), profile.terms, profile.exponent),
                  norms_.result * per_coefficient + bias);
-    return bound.largest_allowance(
-        profile,
-        {std::min(norms_.result * per_coefficient, product + bias), product, bias,
-         root_k * sums_.offset_terms(a_norm, a_offset_, b_norm, coefficients.largest_offset),
-         norms_.step * per_coefficient});
+    return {profile,
+            {std::min(norms_.result * per_coefficient, product + bias), product, bias,
+             root_k * sums_.offset_terms(a_norm, a_offset_, b_norm, coefficients.largest_offset),
+             norms_.step * per_coefficient}};
   }
 
   const Plan& plan_;
@@ -148,6 +157,7 @@ class Screen {
 
   /// The largest of any row, or group of a row.
   double reach_ = 0;
+  double residual_ = 0;
   double squared_share_ = 0;
   ElementSizes norms_;
   double a_norm_ = 0;
