@@ -139,6 +139,9 @@ set_tests_properties(
   PROPERTIES ENVIRONMENT ASCEND_HOME_PATH=/no/such/folder PASS_REGULAR_EXPRESSION
              "^matcheck-selftest: [^\n]*(expected CANN to be installed|no such backend)[^\n]*\nexit code 2\n$")
 
+add_test(NAME include_order COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -P
+                                    ${CMAKE_CURRENT_SOURCE_DIR}/include_order.cmake)
+
 # These programs were written for the first release, and every later one must build them as they are.
 add_test(NAME released_programs.unchanged COMMAND sha256sum --check --quiet tests/released_programs.sha256
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -84,9 +84,6 @@ std::vector<FaultKind> fault_kinds() {
       {"4 rows swapped", in_c([](View c, double) {
          return fault::swap(c, {{4, 0}, {4, kSide}}, {8, 0});
        })},
-      {"2 columns swapped", in_c([](View c, double) {
-         return fault::swap(c, {{0, 3}, {kSide, 1}}, {0, 11});
-       })},
       {"a 16 x 16 tile zeroed", in_c([](View c, double) {
          return fault::fill(c, {{32, 64}, {16, 16}}, 0);
        })},

@@ -1,7 +1,8 @@
-// The promised sensitivity at full size, and how far undeclared TF32 is seen.
+// The promised sensitivity at full size, swapped columns, and how far undeclared TF32 is seen.
 
 #include "study.h"
 #include "support/sensitivity.h"
+#include "support/swaps.h"
 
 namespace matcheck::test {
 
@@ -18,6 +19,25 @@ void study_promises(const StudyPlan& plan) {
                 percent(trial.count_caught(groups, share, kTrials), kTrials),
                 percent(trial.count_caught(groups, share / 2, kTrials), kTrials));
     }
+  }
+}
+
+void study_column_swaps(const StudyPlan& plan) {
+  const int pairs = plan.is_quick ? 10 : 2000;
+  const Table table(
+      plan, "swaps",
+      "Swaps of two columns of one group caught, in %: 256 x 1024 x 4096, normal data",
+      {"dtype", "prepared, a power of two apart", "prepared, any distance",
+       "unprepared, any distance"});
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16, DType::kI8}) {
+    SwapTrial trial(dtype, {plan.is_quick ? 8 : 256, 1024, 4096}, 7);
+    const auto caught = [&](bool is_prepared, Distance distance) {
+      return fmt::format("{:.2f}",
+                         percent(pairs - trial.count_missed(is_prepared, distance, pairs), pairs));
+    };
+    const std::array shares = {caught(true, Distance::kPowerOfTwo), caught(true, Distance::kAny),
+                               caught(false, Distance::kAny)};
+    table.add(name_of(dtype), shares[0], shares[1], shares[2]);
   }
 }
 

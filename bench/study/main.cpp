@@ -20,6 +20,7 @@ int main(int argc, char** argv) {
   study_bit_flips(plan);
   study_fault_kinds(plan);
   if (!is_quick) study_promises(plan);
+  study_column_swaps(plan);
   study_tf32_reach(plan);
   const bool is_quiet = study_alarms(plan);
   return std::fclose(records) == 0 && is_truthful && is_quiet ? 0 : 1;

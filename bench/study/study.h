@@ -75,6 +75,7 @@ void study_error_sizes(const StudyPlan& plan);
 void study_bit_flips(const StudyPlan& plan);
 void study_fault_kinds(const StudyPlan& plan);
 void study_promises(const StudyPlan& plan);
+void study_column_swaps(const StudyPlan& plan);
 void study_tf32_reach(const StudyPlan& plan);
 
 }  // namespace matcheck::test

@@ -9,7 +9,8 @@
 
 namespace matcheck::detail {
 
-/// The backend of every device: it sends each job to the runtime, or to the host if it must.
+/// The backend of every device. It sends each job to the vendor's `Runtime`. If that cannot read a
+/// tensor, it downloads the tensor and runs the job on the host's backend instead.
 class DeviceSession final : public Session {
  public:
   DeviceSession(Runtime& runtime, Workspace& workspace, Backend& host) noexcept
@@ -63,8 +64,8 @@ class DeviceSession final : public Session {
   /// The same, and gives back the workspace that the step takes.
   template <class Step>
   void run(Stream& stream, const Step& step) noexcept;
-  /// Has `compute(lines)` fill `count` lines of the workspace with a value for each row, and queues
-  /// their copy to the host, where `finish` turns them into the job's results.
+  /// Takes a [count, rows] matrix from the workspace, lets `compute(matrix)` fill it on the device,
+  /// and queues its copy to the host. There `finish` decodes it into the job's results.
   template <class Job, class Compute>
   Status compute_lines(const Job& job, DType dtype, std::int64_t count, std::int64_t rows,
                        const Compute& compute);

@@ -1,7 +1,9 @@
 #pragma once
 
-// Turns a device's unscaled sums into what a job promises. A function that returns false leaves the
-// row to the host: its squares left the range of the sums' type, or it was too close to call.
+// A device returns plain sums and sums of squares, a line of them for each quantity. These
+// functions turn one row's values into the results that its job promises. They return false if the
+// host must compute the row again, because its squares overflowed or underflowed on the device, or
+// because the device's rounding may have changed a count.
 
 #include <algorithm>
 #include <cmath>
@@ -31,10 +33,10 @@ class RowResults {
   std::int64_t row_;
 };
 
-/// A device also sums each row's absolute values, its `size`, which tells whether squares out of
-/// range come from zeros, from NaN and Inf, or from finite numbers. With `accepts_bound` the size
-/// stands in for a norm that overflowed: it is never smaller, and is close when one element is
-/// huge, as after a flipped exponent bit.
+/// `size` is the row's sum of absolute values. Where the squares are out of range, it tells a row
+/// of zeros and a row with a NaN or an infinity, which need no second look, from one of finite
+/// numbers. With `accepts_bound`, a norm that overflowed is replaced by the size. That is never
+/// smaller, and is close when one element is huge, as after a flipped exponent bit.
 inline bool read_projection(const RowResults& row, int groups, bool accepts_bound, double* sums,
                             double* norms) noexcept {
   const ProjectLines layout(groups);

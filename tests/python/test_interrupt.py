@@ -51,7 +51,7 @@ def soon():
 @pytest.mark.parametrize("name", LONG_CALLS)
 def test_a_keyboard_interrupt_ends_the_call_and_the_next_works(name, soon):
     def interrupt(*_):
-        # Python itself would run this only after the call, and allow this other one.
+        # This shows that the handler runs during the call, and not after it.
         with pytest.raises(RuntimeError, match="signal handler during a check"):
             mc.asum(ones(2))
         raise KeyboardInterrupt

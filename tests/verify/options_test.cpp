@@ -76,8 +76,11 @@ TEST_F(Options, RowsBeyondTheBudgetAreJudgedByChecksum) {
     SCOPED_TRACE(mode);
     Tensor damaged = c;
     const Report screened = check(inputs, damaged, mode, {.max_recomputed_elements = 0});
-    EXPECT_EQ(screened.verdict, mode == Mode::kExhaustive ? Verdict::kInconclusive : Verdict::kPass);
-    EXPECT_THAT(to_string(screened), testing::HasSubstr(mode == Mode::kExhaustive ? "an exhaustive check needs" : "caught"));
+    EXPECT_EQ(screened.verdict,
+              mode == Mode::kExhaustive ? Verdict::kInconclusive : Verdict::kPass);
+    EXPECT_THAT(
+        to_string(screened),
+        testing::HasSubstr(mode == Mode::kExhaustive ? "an exhaustive check needs" : "caught"));
     damaged.add(7, 33, 0.05);
     EXPECT_THAT(check(inputs, damaged, mode, {.max_recomputed_elements = 199}),
                 is_in_doubt(Doubt::kUnconfirmedSuspect));
@@ -88,6 +91,20 @@ TEST_F(Options, RowsBeyondTheBudgetAreJudgedByChecksum) {
     EXPECT_EQ(report.findings[1].kind, FindingKind::kChecksum);
     EXPECT_EQ(report.recomputed_elements, 200);
   }
+}
+
+TEST_F(Options, AWrongSampleBeyondTheBudgetIsNoPass) {
+  inputs = make_inputs(DType::kBF16, {12, 64, 2048}, Data::kNormal, random);
+  // Its bias hides row 0 from the checksums, so that row uses up the budget.
+  inputs.bias = Tensor(DType::kBF16, 12, 2048).fill_with(0);
+  inputs.bias->set(0, 0, 3800);
+  inputs.a.fill([&](Index i, Index k) { return (i == 0 ? 0.01 : 1) * inputs.a.get(i, k); });
+  const Tensor right = multiply(inputs, DType::kBF16);
+  c = right;
+  c.add(11, 2047, 0.25);
+  EXPECT_THAT(check(inputs, right, Mode::kPrepared, {.max_recomputed_elements = 2048}), passes());
+  EXPECT_THAT(check(inputs, c, Mode::kPrepared, {.max_recomputed_elements = 2048}),
+              is_in_doubt(Doubt::kUnconfirmedSuspect));
 }
 
 TEST(Presets, CombineByNameOrByAddition) {

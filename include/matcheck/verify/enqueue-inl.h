@@ -5,7 +5,7 @@
 
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/lower/lowered_call.h"
+#include "matcheck/verify/detail/lowered_call.h"
 #include "matcheck/verify/detail/pipeline.h"
 #include "matcheck/verify/enqueue.h"
 

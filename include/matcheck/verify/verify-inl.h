@@ -6,7 +6,7 @@
 #include "matcheck/args/detail/output_rules.h"
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
-#include "matcheck/verify/detail/lower/lowered_call.h"
+#include "matcheck/verify/detail/lowered_call.h"
 #include "matcheck/verify/detail/pipeline.h"
 #include "matcheck/verify/detail/sum/expectation_state.h"
 #include "matcheck/verify/verify.h"

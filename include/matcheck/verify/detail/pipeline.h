@@ -66,14 +66,23 @@ class Pipeline {
     } else if (!is_empty(report.shape)) {
       builder_.add_doubt(Doubt::kNonFiniteInput, 0);
     }
-    if (!queue_.status().ok()) [[unlikely]]
-      return queue_.status();
+    if (!queue_.status().ok()) return queue_.status();
     report.transfers = queue_.transfers();
     builder_.conclude();
     return {};
   }
 
  private:
+  using Extras = NoiseModel::Extras;
+
+  /// What the samples of one product say about its kernel.
+  struct Sampled {
+    PartsEvidence parts;
+    double noise_gain = 1;
+    /// Some sample was too far off, and made its row a suspect.
+    bool has_outlier = false;
+  };
+
   [[nodiscard]] bool is_done() const noexcept {
     return builder_.is_done() || (suspects_ && suspects_->have_weights_changed());
   }
@@ -100,28 +109,34 @@ class Pipeline {
     }
   }
 
+  /// Samples show what the output's own rounding hides from a checksum. Where that is no coarser
+  /// than the sum's, they are needed only to measure the noise of a row that does not clear. Where
+  /// they cover every column, they make the check exhaustive at no cost.
+  [[nodiscard]] bool samples_first(const ProductSums& sums, const Panel& panel,
+                                   std::int64_t index) noexcept {
+    const Summer* const summer = resources_.summer;
+    return summer == nullptr || summer->whole_rows(panel, index) != nullptr ||
+           !can_recompute(sums) || plan_.precision().has_coarse_output() ||
+           plan_.precision().partial_unit > 0 || sums.coefficients.columns <= kMaxSentinels;
+  }
+
   MATCHECK_PASSING_PATH [[nodiscard]] bool judge_panel(const SumStore& store,
                                                        const Panel& panel) noexcept {
+    const ProductFacts& facts = plan_.precision().product;
     for (std::int64_t index = 0; index < panel.products && !is_done(); ++index) {
-      const ProductSums sums = sums_of(store, panel, index, plan_.precision().product.scalars,
-                                       plan_.precision().product.k);
+      const ProductSums sums = sums_of(store, panel, index, facts.scalars, facts.k);
       const std::int64_t recomputed = builder_.report().recomputed_elements;
-      // Samples show what the output's own rounding hides from a checksum. Where that is no coarser
-      // than the sum's, they are needed only to measure the noise of a row that does not clear.
-      // Where they cover every column, they make the check exhaustive at no cost.
-      const Summer* const summer = resources_.summer;
-      const bool samples_first = summer == nullptr || summer->whole_rows(panel, index) != nullptr ||
-                                 !can_recompute(sums) || plan_.precision().has_coarse_output() ||
-                                 plan_.precision().partial_unit > 0 ||
-                                 sums.coefficients.columns <= kMaxSentinels;
+      const bool screens_first = !samples_first(sums, panel, index);
       std::int64_t cleared = 0;
-      if (!samples_first) {
+      if (screens_first) {
         Screen screen(plan_, sums, plan_.noise, kSuspectSigmas, builder_);
         while (cleared < sums.rows && screen.clears(cleared)) ++cleared;
         screen.conclude(&plan_.bound);
       }
-      if (cleared < sums.rows && !look_closer(sums, panel, index, cleared, !samples_first))
+      if (cleared < sums.rows && !look_closer(sums, panel, index, cleared, screens_first)) {
         return false;
+      }
+      // Recomputed elements were counted on the way.
       queue_.count_judged(sums.rows * sums.coefficients.columns -
                           (builder_.report().recomputed_elements - recomputed));
     }
@@ -139,92 +154,105 @@ class Pipeline {
       block = resources_.operands->problem.block(panel.first_product + index)
                   .take_rows(panel.first_row, panel.rows);
     }
-    const bool recomputes = can_recompute(sums);
     const Screen plain(plan_, sums, plan_.noise, kSuspectSigmas, builder_);
-    if (resources_.masks != nullptr)
+    if (resources_.masks != nullptr) {
       take_out_masks(sums, *block, resources_.summer->checksums(index), plain, cleared);
-
-    PartsEvidence evidence;
-    double noise_gain = 1;
-    if (resources_.summer != nullptr) {
-      Sampler sampler(plan_, sums, suspects().confirmer(), recomputes);
-      if (!sampler.sample(*block, resources_.operands->prepared, evidence)) return false;
-      noise_gain = sampler.noise_gain();
-    } else if (plan_.precision().partial_unit > 0) {
-      RoughSamples::weigh_parts(plan_, sums, evidence);
     }
-    using Extras = NoiseModel::Extras;
-    const bool has_parts =
-        plan_.precision().partial_unit > 0 && !evidence.rules_out_parts(/*tolerated=*/0);
-    const Extras extras = !recomputes ? Extras::kPartsAndDrift
-                          : has_parts ? Extras::kParts
-                                      : Extras::kNone;
-    if (sums.samples.dots != nullptr) RoughSamples(plan_, sums, extras).mark_suspects();
-    if (const Encoding* encoding =
-            resources_.summer != nullptr ? resources_.summer->whole_rows(panel, index) : nullptr) {
-      const ConfirmScratch& scratch = resources_.operands->confirm;
-      RoughSamples(plan_, sums, Extras::kPartsAndDrift)
-          .mark_suspects(*encoding, *block, scratch.column_sizes(), scratch.columns, queue_);
+    Sampled sampled;
+    if (resources_.summer == nullptr) {
+      read_device_samples(sums, sampled);
+    } else if (!take_samples(sums, *block, resources_.summer->whole_rows(panel, index), sampled)) {
+      return false;
     }
+    sampled.has_outlier =
+        std::find(is_suspect, is_suspect + sums.rows, true) != is_suspect + sums.rows;
 
     // Without its one excess this row would have passed unsampled, at the narrow threshold that
     // such a pass states. So noise may excuse it, and others, only once it has proved right.
     const bool is_lone = has_stopped && plain.test(cleared).excesses == 1;
     if (is_lone) {
       is_suspect[cleared] = true;
-      if (!settle(sums, block, cleared, cleared + 1, evidence)) return false;
+      if (!settle(sums, block, cleared, cleared + 1, sampled)) return false;
       is_suspect[cleared] = false;
     }
-    if (builder_.report().finding_count > 0) noise_gain = 1;
-    screen_rest(sums, cleared, is_lone, extras, noise_gain, evidence);
-    return settle(sums, block, 0, sums.rows, evidence);
+    if (builder_.report().finding_count > 0) sampled.noise_gain = 1;
+    screen_rest(sums, cleared, is_lone, sampled);
+    return settle(sums, block, 0, sums.rows, sampled);
   }
 
   MATCHECK_RARE void take_out_masks(const ProductSums& sums, const Block& block,
                                     const Checksums& checksums, const Screen& screen,
                                     std::int64_t first_row) noexcept {
     std::optional<MaskedRows> masked;
-    for (std::int64_t row = first_row; row < sums.rows && !queue_.stream().is_interrupted();
-         ++row) {
+    for (std::int64_t row = first_row; row < sums.rows; ++row) {
       if (!MaskedRows::may_be_masked(sums, row) || screen.test(row).is_valid != 0) continue;
+      if (queue_.stream().is_interrupted()) return;
       if (!masked) masked.emplace(plan_, sums, block, checksums, *resources_.masks, queue_);
       masked->sum_again(row);
     }
     if (masked) masked->conclude(builder_);
   }
 
+  void read_device_samples(const ProductSums& sums, Sampled& sampled) noexcept {
+    if (sums.samples.dots == nullptr) return;
+    if (plan_.precision().partial_unit > 0) RoughSamples::weigh_parts(plan_, sums, sampled.parts);
+    const Extras extras = !can_recompute(sums)              ? Extras::kPartsAndDrift
+                          : sampled.parts.rules_out_parts() ? Extras::kNone
+                                                            : Extras::kParts;
+    RoughSamples(plan_, sums, extras).mark_suspects();
+  }
+
+  [[nodiscard]] bool take_samples(const ProductSums& sums, const Block& block,
+                                  const Encoding* whole_rows, Sampled& sampled) noexcept {
+    Sampler sampler(plan_, sums, suspects().confirmer(), can_recompute(sums));
+    if (!sampler.sample(block, resources_.operands->prepared, sampled.parts)) return false;
+    sampled.noise_gain = sampler.noise_gain();
+    if (whole_rows == nullptr) return true;
+    const ConfirmScratch& scratch = resources_.operands->confirm;
+    RoughSamples(plan_, sums, Extras::kPartsAndDrift)
+        .mark_suspects(*whole_rows, block, scratch.column_sizes(), scratch.columns, queue_);
+    return true;
+  }
+
+  /// As narrow as the samples allow, or else so wide that no correct row should need recomputing.
+  [[nodiscard]] Screen screen_for(const ProductSums& sums, const Sampled& sampled,
+                                  bool recomputes) noexcept {
+    if (!recomputes)
+      return {plan_, sums, plan_.noise_with(Extras::kPartsAndDrift), kFinalSigmas, builder_};
+    if (plan_.precision().partial_unit == 0 || sampled.parts.rules_out_parts(/*tolerated=*/0)) {
+      return {plan_, sums, plan_.noise, kSuspectSigmas * sampled.noise_gain, builder_};
+    }
+    // What the samples measured of the parts is in this model already.
+    const NoiseModel noise = plan_.noise_with(Extras::kParts);
+    const double gain =
+        std::max(1.0, sampled.noise_gain * plan_.noise.relative() / noise.relative());
+    return {plan_, sums, noise, kSuspectSigmas * gain, builder_};
+  }
+
   /// Marks the suspects from `first_row` on. That row may be settled already.
   void screen_rest(const ProductSums& sums, std::int64_t first_row, bool is_first_settled,
-                   NoiseModel::Extras extras, double noise_gain,
-                   const PartsEvidence& evidence) noexcept {
-    const bool is_final = extras == NoiseModel::Extras::kPartsAndDrift;
-    const NoiseModel noise =
-        extras == NoiseModel::Extras::kNone ? plan_.noise : plan_.noise_with(extras);
-    // What the samples measured of parts is in the wider model already.
-    if (extras == NoiseModel::Extras::kParts)
-      noise_gain = std::max(1.0, noise_gain * plan_.noise.relative() / noise.relative());
-    Screen screen(plan_, sums, noise, is_final ? kFinalSigmas : kSuspectSigmas * noise_gain,
-                  builder_);
+                   const Sampled& sampled) noexcept {
+    const bool recomputes = can_recompute(sums);
+    const bool is_f64 = plan_.precision().product.input == DType::kF64;
+    Screen screen = screen_for(sums, sampled, recomputes);
     for (std::int64_t row = first_row; row < sums.rows; ++row) {
       bool& is_suspect = sums.output.is_suspect[row];
-      if (screen.clears(row, /*may_pass=*/!is_suspect) || (is_first_settled && row == first_row))
-        continue;
+      const bool is_clear = screen.clears(row, /*may_pass=*/!is_suspect);
+      if (is_clear || (is_first_settled && row == first_row)) continue;
       // Every element of a row with a NaN is in doubt, so recomputing it would only cost time. The
       // norm of a row of finite doubles can be infinite.
-      const double a_norm = sums.a_norm(row);
-      is_suspect =
-          plan_.precision().product.input == DType::kF64 ? !is_nan(a_norm) : is_finite(a_norm);
+      is_suspect = is_f64 ? !is_nan(sums.a_norm(row)) : is_finite(sums.a_norm(row));
       if (!is_suspect) builder_.add_doubt(Doubt::kNonFiniteInput, sums.position(row));
     }
     ElementBound bound = plan_.bound;
-    evidence.narrow(bound, /*tolerated=*/0);
-    screen.conclude(is_final ? nullptr : &bound);
+    sampled.parts.narrow(bound, /*tolerated=*/0);
+    screen.conclude(recomputes ? &bound : nullptr);
   }
 
   /// Recomputes runs of suspect rows while B and the budget last, and judges the rest by checksum.
   [[nodiscard]] bool settle(const ProductSums& sums, const std::optional<Block>& block,
                             std::int64_t first_row, std::int64_t end_row,
-                            const PartsEvidence& evidence) noexcept {
+                            const Sampled& sampled) noexcept {
     const bool* const is_suspect = sums.output.is_suspect;
     const bool* const last = is_suspect + end_row;
     builder_.report().suspect_rows += std::count(is_suspect + first_row, last, true);
@@ -239,8 +267,8 @@ class Pipeline {
       const std::int64_t wanted = goes_alone ? 1 : std::find(run, last, false) - run;
       const std::int64_t rows = std::min(wanted, recomputable() / sums.coefficients.columns);
       if (rows == 0) {
-        judge_by_checksum(sums, row);
-      } else if (!suspects().confirm(block->take_rows(row, rows), evidence)) {
+        judge_by_checksum(sums, row, sampled);
+      } else if (!suspects().confirm(block->take_rows(row, rows), sampled.parts)) {
         return false;
       }
       run = std::find(run + std::max<std::int64_t>(rows, 1), last, true);
@@ -248,19 +276,18 @@ class Pipeline {
     return true;
   }
 
-  void judge_by_checksum(const ProductSums& sums, std::int64_t row) noexcept {
-    if (!sums.is_measured(row))
-      return builder_.add_doubt(Doubt::kUnconfirmedSuspect, sums.position(row));
+  void judge_by_checksum(const ProductSums& sums, std::int64_t row,
+                         const Sampled& sampled) noexcept {
+    const std::int64_t position = sums.position(row);
+    if (!sums.is_measured(row)) return builder_.add_doubt(Doubt::kUnconfirmedSuspect, position);
     const std::int64_t findings = builder_.report().finding_count;
-    const bool are_samples_plausible =
-        RoughSamples(plan_, sums, NoiseModel::Extras::kPartsAndDrift).judge(row, builder_);
+    RoughSamples(plan_, sums, Extras::kPartsAndDrift).judge(row, builder_);
     if (builder_.report().finding_count > findings) return;
     // The budget may have ended after a narrower screen.
-    Screen screen(plan_, sums, plan_.noise_with(NoiseModel::Extras::kPartsAndDrift), kFinalSigmas,
-                  builder_);
+    Screen screen = screen_for(sums, sampled, /*recomputes=*/false);
     if (!screen.clears(row)) return ChecksumJudge(plan_, sums, row).judge(builder_);
     screen.conclude(nullptr);
-    if (!are_samples_plausible) builder_.add_doubt(Doubt::kUnconfirmedSuspect, sums.position(row));
+    if (sampled.has_outlier) builder_.add_doubt(Doubt::kUnconfirmedSuspect, position);
   }
 
   const Plan& plan_;

@@ -73,7 +73,6 @@ class Confirmer {
     const bool has_finished =
         for_each_tile(block, [&](const Block&) { return judge_tile(evidence); });
     may_overstate_terms_ = false;
-    PartsEvidence().narrow(judge_.bound());
     return has_finished;
   }
 
@@ -233,27 +232,34 @@ class Confirmer {
     }
   }
 
-  [[nodiscard]] bool judge_tile(PartsEvidence evidence) noexcept {
+  [[nodiscard]] bool judge_tile(const PartsEvidence& of_samples) noexcept {
+    PartsEvidence evidence;
     weigh_parts(evidence);
+    evidence.join(of_samples);
     ElementBound stated = judge_.bound();
     evidence.narrow(judge_.bound());
     evidence.narrow(stated, /*tolerated=*/0);
-    double b_sum = 0;
-    if (judge_.precision().may_lose_factors()) {
-      double* const sums = scratch_.column_sizes();
-      queue_.magnitudes({tile_.b.transposed(), sums, sums + tile_.b.columns});
-      if (!queue_.finish()) return false;
-      b_sum = std::accumulate(sums, sums + tile_.b.columns, 0.0, max_magnitude);
-    }
+    b_sum_.reset();
     for (std::int64_t row = 0; row < tile_.c.rows; ++row) {
-      if (!judge_row(row, stated, b_sum)) return false;
+      if (!judge_row(row, stated)) return false;
     }
     return true;
   }
 
-  /// `b_sum` bounds the L1 norm of each column of B.
-  [[nodiscard]] bool judge_row(std::int64_t row, const ElementBound& stated,
-                               double b_sum) noexcept {
+  /// Bounds the L1 norm of each column of the tile's B, reading it along its lines.
+  [[nodiscard]] bool measure_b() noexcept {
+    const Matrix& b = tile_.b;
+    const bool by_row = b.has_contiguous_rows();
+    double* const sums = by_row ? scratch_.b_column(b.rows) : scratch_.column_sizes();
+    double* const maxima = by_row ? scratch_.terms(b.rows) : sums + b.columns;
+    queue_.magnitudes({by_row ? b : b.transposed(), sums, maxima});
+    if (!queue_.finish()) return false;
+    b_sum_ = by_row ? std::accumulate(maxima, maxima + b.rows, 0.0)
+                    : std::accumulate(sums, sums + b.columns, 0.0, max_magnitude);
+    return true;
+  }
+
+  [[nodiscard]] bool judge_row(std::int64_t row, const ElementBound& stated) noexcept {
     const Precision& p = judge_.precision();
     const Scalars scalars = p.product.scalars;
     SumProfile profile = {.exponent = exponents_[static_cast<std::size_t>(row)]};
@@ -282,11 +288,13 @@ class Confirmer {
       largest.raise_to(sizes);
       largest_error = std::max(largest_error, error);
     }
+    if (builder_.report().finding_count > 0) return true;  // Only a pass states a limit.
     if (p.may_lose_factors()) {
+      if (!b_sum_ && !measure_b()) return false;
       const double* const a = scratch_.a + row * tile_.a.columns;
       const double a_sum = std::accumulate(a, a + tile_.a.columns, 0.0,
                                            [](double sum, double x) { return sum + std::abs(x); });
-      profile.lost = p.most_lost(a_sum, std::ldexp(b_sum, -profile.exponent));
+      profile.lost = p.most_lost(a_sum, std::ldexp(*b_sum_, -profile.exponent));
     }
     builder_.add_detection_limit(
         p.is_exact() ? 1 : stated.largest_allowance(profile, largest) + largest_error);
@@ -298,6 +306,7 @@ class Confirmer {
   const ConfirmScratch& scratch_;
   ReportBuilder& builder_;
   Block tile_ = {};
+  std::optional<double> b_sum_;
   /// Most of a long sum's allowance comes from its partial sums, unless the terms themselves round.
   /// A low estimate of the terms then clears its elements, until the first that it does not.
   bool needs_terms_ =

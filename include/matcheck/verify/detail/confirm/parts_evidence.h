@@ -3,6 +3,7 @@
 // Most kernels that may store parts of a sum in 16 bits do not. Recomputed elements tell which kind
 // this one is, so that a declared shortcut costs sensitivity only where it is taken.
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <utility>
@@ -37,6 +38,13 @@ class PartsEvidence {
       ++with_parts_;
   }
 
+  /// The two may have seen the same elements.
+  void join(const PartsEvidence& other) noexcept {
+    elements_ = std::max(elements_, other.elements_);
+    cancelling_ = std::max(cancelling_, other.cancelling_);
+    with_parts_ = std::max(with_parts_, other.with_parts_);
+  }
+
   /// One element alone may be the fault that is looked for.
   [[nodiscard]] bool rules_out_parts(int tolerated = 1) const noexcept {
     return elements_ >= kEnoughElements && with_parts_ <= tolerated;
@@ -49,9 +57,9 @@ class PartsEvidence {
     if (p.partial_unit == 0 || p.bound == Bound::kWorstCase) return;
     // Elements that were not seen may still have parts. Where terms cancel, one rounding of their
     // absolute sum is 10 sigma of 16 parts.
-    bound.set_parts(!rules_out_parts(tolerated)          ? p.most_parts() + 1
-                    : cancelling_ >= kEnoughElements / 2 ? 1
-                                                         : kUsualSplitParts);
+    const double unseen = cancelling_ >= kEnoughElements / 2 ? 1 : kUsualSplitParts;
+    bound.set_parts(
+        std::min(p.most_parts() + 1, rules_out_parts(tolerated) ? unseen : kMostSplitParts + 1));
   }
 
  private:

@@ -84,17 +84,14 @@ class RoughSamples {
   }
 
   /// For a row that cannot be recomputed. Enters a finding for each sample beyond the worst case
-  /// of the kernel's and our own sums, and returns whether all are plausible.
-  [[nodiscard]] bool judge(std::int64_t judged_row, ReportBuilder& builder) const noexcept {
+  /// of the kernel's and our own sums.
+  void judge(std::int64_t judged_row, ReportBuilder& builder) const noexcept {
     const Precision& p = plan_.precision();
     const double alpha = std::abs(sums_.scalars.alpha);
     const double root_k = std::sqrt(p.depth());
-    bool are_plausible = true;
     for_each_sample(
-        plan_, sums_,
-        [&](std::int64_t row, std::int64_t column, const Element& element, double term_norm) {
+        plan_, sums_, [&](std::int64_t row, std::int64_t column, const Element& element, double) {
           if (row != judged_row) return;
-          are_plausible = are_plausible && is_plausible(element, term_norm);
           const double own = gamma(p.depth() + 2, plan_.own.inputs) * element.terms;
           const ElementSizes sizes = sizes_of(element);
           // Overflow is the business of the checksums' judge.
@@ -112,7 +109,6 @@ class RoughSamples {
                                builder.index_of(sums_.position(row) + column), element.got,
                                expected(element), allowed});
         });
-    return are_plausible;
   }
 
  private:

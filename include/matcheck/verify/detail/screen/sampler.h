@@ -29,6 +29,7 @@ class Sampler {
     const Spread columns = sentinel_columns(block.b.dtype, block.b.columns, plan_.probe);
     const Spread rows = sampled_rows(block.c.rows);
     if (columns.count == 0) return true;
+    evidence.narrow(confirmer_.element_judge().bound());
     Block samples = rows.rows_of(columns.columns_of(block));
     if (prepared != nullptr) {
       samples.b = prepared->sentinels;
@@ -38,6 +39,8 @@ class Sampler {
         samples,
         [&](const Block& tile) {
           confirmer_.weigh_parts(evidence);
+          // One wrong sentinel widens the screen as parts would, so it must be found here.
+          if (can_recompute_) evidence.narrow(confirmer_.element_judge().bound());
           for (std::int64_t row = 0; row < tile.c.rows; ++row, ++sampled_rows_) {
             if (!judge_row(row, tile.c.columns, rows[static_cast<std::int64_t>(sampled_rows_)]))
               return false;

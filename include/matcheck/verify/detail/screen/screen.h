@@ -79,7 +79,9 @@ class Screen {
     const Coefficients& coefficients = sums_.coefficients;
     // An error adds to the output's norm, and so raises its own threshold by up to this share.
     const double own_share = std::min(parameters_.sigmas * relative_noise_, kBlindShare);
-    const double noticed = reach_ / (coefficients.smallest * (1 - own_share));
+    // Among subnormal doubles, each of these steps may round by a whole place.
+    const double reach = reach_ + 4 * std::numeric_limits<double>::denorm_min();
+    const double noticed = reach / (coefficients.smallest * (1 - own_share));
     builder_.add_detection_limit(plan_.precision().is_exact() ? 1 : noticed);
     if (cleared_rows_ == 0) return;
     builder_.add_pass(std::sqrt(squared_share_));
