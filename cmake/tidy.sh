@@ -37,7 +37,8 @@ tidy() {
   read -ra flags < <(tr '\n' ' ' <"$1.flags" && echo)
   clang-tidy --quiet "--checks=$analyser" "$1" -- -std=c++20 -Wall -Wextra -Wshadow -Wconversion \
     -Xclang -analyzer-config -Xclang mode=shallow \
-    -Wno-sign-conversion '-DMATCHECK_TENSOR_CORE_RECORDS=""' '-DMATCHECK_VERSION=""' "${flags[@]}"
+    -Wno-sign-conversion '-DMATCHECK_TENSOR_CORE_RECORDS=""' '-DMATCHECK_VERSION=""' \
+    '-DMATCHECK_SOURCE_DIR=""' "${flags[@]}"
 }
 export -f tidy
 printf '%s\0' "$directory"/UnifiedSource*.cpp | xargs -0 -n 1 -P "$jobs" bash -c 'tidy "$1"' _

@@ -18,9 +18,11 @@ namespace {
 
 /// A product that can be checked again and again.
 struct Case {
-  explicit Case(Inputs given) : inputs(std::move(given)), c(multiply_with_openblas(inputs, inputs.a.dtype())) {}
+  explicit Case(Inputs given)
+      : inputs(std::move(given)), c(multiply_with_openblas(inputs, inputs.a.dtype())) {}
 
-  void check(benchmark::State& state, const Operand& b, Depth depth, Verdict expected = Verdict::kPass) {
+  void check(benchmark::State& state, const Operand& b, Depth depth,
+             Verdict expected = Verdict::kPass) {
     const Report report = verify(inputs.operation(b), c.view(), {.depth = depth}, context);
     if (report.verdict != expected) state.SkipWithError(to_string(report).c_str());
   }
@@ -31,9 +33,11 @@ struct Case {
 };
 
 /// Against an exhaustive check of normal data of the same size, with a column-major B.
-void hard_values(benchmark::State& state, DType dtype, Size size, void (*change)(Inputs&), Verdict expected) {
+void hard_values(benchmark::State& state, DType dtype, Size size, void (*change)(Inputs&),
+                 Verdict expected) {
   Random random(1);
-  Case ordinary(make_inputs(dtype, size, Data::kNormal, random, Layout::kRowMajor, Layout::kColumnMajor));
+  Case ordinary(
+      make_inputs(dtype, size, Data::kNormal, random, Layout::kRowMajor, Layout::kColumnMajor));
   Inputs inputs = make_inputs(dtype, size, Data::kNormal, random);
   change(inputs);
   Case hard(std::move(inputs));
@@ -45,7 +49,8 @@ void hard_values(benchmark::State& state, DType dtype, Size size, void (*change)
 
 void overflow(Inputs& inputs) {
   const double factor = inputs.a.dtype() == DType::kF32 ? 1e19 : 1e154;
-  for (Tensor* const x : {&inputs.a, &inputs.b}) x->fill([&](Index i, Index j) { return factor * x->get(i, j); });
+  for (Tensor* const x : {&inputs.a, &inputs.b})
+    x->fill([&](Index i, Index j) { return factor * x->get(i, j); });
 }
 
 void poison_a_row_of_b(Inputs& inputs) {
@@ -56,7 +61,8 @@ void poison_a_row_of_b(Inputs& inputs) {
 void mask(benchmark::State& state, DType dtype, double value) {
   const Size size = {state.range(0), state.range(1), state.range(0)};
   Random random(1);
-  Inputs inputs = make_inputs(dtype, size, Data::kNormal, random, Layout::kRowMajor, Layout::kColumnMajor);
+  Inputs inputs =
+      make_inputs(dtype, size, Data::kNormal, random, Layout::kRowMajor, Layout::kColumnMajor);
   inputs.bias = normal_tensor(dtype, size.m, size.n, random);
   Case ordinary(inputs);
   inputs.bias->fill([&](Index i, Index j) { return j > i ? value : 0; });
@@ -79,30 +85,38 @@ void prepare_four_bit(benchmark::State& state) {
   const auto prepare = [&](const Operand& weights) {
     if (!prepare_linear(weights, {}, context)) state.SkipWithError("not prepared");
   };
-  state.counters["ratio"] = median_ratio(state, [&] { prepare(floats.view()); }, [&] { prepare(four_bit); });
+  state.counters["ratio"] = median_ratio(
+      state, [&] { prepare(floats.view()); }, [&] { prepare(four_bit); });
 }
 
 template <class... Arguments>
 benchmark::internal::Benchmark* add_hard(const std::string& name, const Arguments&... arguments) {
-  return benchmark::RegisterBenchmark(name.c_str(), arguments...)->Iterations(15)->UseManualTime()->Unit(benchmark::kMillisecond);
+  return benchmark::RegisterBenchmark(name.c_str(), arguments...)
+      ->Iterations(15)
+      ->UseManualTime()
+      ->Unit(benchmark::kMillisecond);
 }
 
 }  // namespace
 
 void add_hard_input_benchmarks() {
-  const auto add_values = [](const std::string& name, DType dtype, Size size, void (*change)(Inputs&), Verdict expected) {
-    add_hard("hard/" + name + "/" + std::string(name_of(dtype)), hard_values, dtype, size, change, expected)
+  const auto add_values = [](const std::string& name, DType dtype, Size size,
+                             void (*change)(Inputs&), Verdict expected) {
+    add_hard("hard/" + name + "/" + std::string(name_of(dtype)), hard_values, dtype, size, change,
+             expected)
         ->ArgName("exhaustive")
         ->DenseRange(0, 1);
   };
   for (const DType dtype : {DType::kF32, DType::kF64}) {
     add_values("overflow", dtype, {16, 1024, 256}, overflow, Verdict::kInconclusive);
     add_values("nan", dtype, {16, 1024, 256}, poison_a_row_of_b, Verdict::kInconclusive);
-    add_values("narrow", dtype, {16, 100'000, 16}, [](Inputs&) {}, Verdict::kPass);
+    add_values(
+        "narrow", dtype, {16, 100'000, 16}, [](Inputs&) {}, Verdict::kPass);
   }
   for (const DType dtype : {DType::kF32, DType::kBF16}) {
     for (const double value : {-1e9, -kInfinity}) {
-      add_hard("hard/mask/" + std::string(name_of(dtype)) + (value == -1e9 ? "/-1e9" : "/-inf"), mask, dtype, value)
+      add_hard("hard/mask/" + std::string(name_of(dtype)) + (value == -1e9 ? "/-1e9" : "/-inf"),
+               mask, dtype, value)
           ->ArgNames({"side", "k"})
           ->Args({2048, 128})
           ->Args({1024, 1024});

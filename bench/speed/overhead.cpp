@@ -101,7 +101,8 @@ void add_overhead(const Setup& setup) {
       ->ArgNames({"groups", "m", "k", "n", "threads"})
       ->Args({setup.groups, m, k, n, setup.threads})
       ->Iterations(m <= 32    ? 31
-                   : m <= 512 ? 21 : 7)
+                   : m <= 512 ? 21
+                              : 7)
       ->UseManualTime()
       ->Unit(benchmark::kMicrosecond);
 }
@@ -124,10 +125,12 @@ void batch_overhead(benchmark::State& state) {
                   b.data<float>() + first, n, 0, c.data<float>() + first, n);
     }
   };
-  state.counters["percent"] = 100 * median_ratio(state, multiply_all, [&] {
-    const Report report = verify(bmm(a.reshaped(shape), b.reshaped(shape)), c.reshaped(shape), {}, context);
-    if (!report.ok()) state.SkipWithError(to_string(report).c_str());
-  });
+  state.counters["percent"] =
+      100 * median_ratio(state, multiply_all, [&] {
+        const Report report =
+            verify(bmm(a.reshaped(shape), b.reshaped(shape)), c.reshaped(shape), {}, context);
+        if (!report.ok()) state.SkipWithError(to_string(report).c_str());
+      });
 }
 
 }  // namespace
@@ -153,7 +156,8 @@ void add_overhead_benchmarks() {
     add_overhead({.size = square(m), .groups = 64});
   }
   add_overhead({.size = square(512), .a_layout = Layout::kColumnMajor});
-  for (const Size size : {square(128), Size{1024, 1024, 1024}}) add_overhead({size, Form::kExhaustive});
+  for (const Size size : {square(128), Size{1024, 1024, 1024}})
+    add_overhead({size, Form::kExhaustive});
   benchmark::RegisterBenchmark("batches/f32", batch_overhead)
       ->ArgNames({"batch", "side"})
       ->Args({4096, 16})

@@ -38,7 +38,8 @@ void scaling(benchmark::State& state) {
     const Tensor c = tiled(product, m, n, static_cast<float>(k));
     Context context;
     const double time = median_seconds([&] {
-      if (!verify(mm(a.view(), b.view()), c.view(), {}, context).ok()) state.SkipWithError("no pass");
+      if (!verify(mm(a.view(), b.view()), c.view(), {}, context).ok())
+        state.SkipWithError("no pass");
     });
     const auto bytes = static_cast<double>(a.bytes().size() + b.bytes().size() + c.bytes().size());
     return Cost{time / bytes, static_cast<double>(context.scratch_bytes())};

@@ -7,11 +7,13 @@
 
 namespace mc = matcheck;
 
-extern "C" [[gnu::noinline]] bool counted_calls(mc::Monitor& monitor, mc::Layer layer, const float* a,
-                                                const float* c, mc::Context& context) {
+extern "C" [[gnu::noinline]] bool counted_calls(mc::Monitor& monitor, mc::Layer layer,
+                                                const float* a, const float* c,
+                                                mc::Context& context) {
   bool all_pass = true;
   for (int call = 0; call < 1000; ++call) {
-    const mc::Inspection inspection = monitor.check(layer, mc::view(a, {1, 64}), mc::view(c, {1, 64}), context);
+    const mc::Inspection inspection =
+        monitor.check(layer, mc::view(a, {1, 64}), mc::view(c, {1, 64}), context);
     all_pass = all_pass && inspection.report.ok();
   }
   return all_pass;

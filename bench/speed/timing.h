@@ -26,7 +26,8 @@ double median_seconds(const Body& body) {
   return median(times);
 }
 
-/// Runs the two in turn for each iteration of a benchmark, so that both meet the same machine noise.
+/// Runs the two in turn for each iteration of a benchmark, so that both meet the same machine
+/// noise.
 template <class State, class Baseline, class Body>
 double median_ratio(State& state, const Baseline& baseline, const Body& body) {
   std::vector<double> ratios;

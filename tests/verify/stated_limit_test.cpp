@@ -189,9 +189,10 @@ TEST(StatedLimitOfQuantizedWeights, HoldsForSubnormalActivationsAndAlignedRows) 
       SCOPED_TRACE(testing::Message() << scheme.name << ", " << dtype);
       const Tensor x = normal_tensor(dtype, 6, 256, random, scale);
       Tensor values = normal_tensor(DType::kF32, 120, 256, random);
+      const double unit = scale;
       values.fill([&](Index j, Index k) {
-        return j == 7   ? x.get(0, k) / scale * random.sign()
-               : j == 8 ? x.get(1, k) / scale
+        return j == 7   ? x.get(0, k) / unit * random.sign()
+               : j == 8 ? x.get(1, k) / unit
                         : values.get(j, k);
       });
       const Quantized w(values, scheme);

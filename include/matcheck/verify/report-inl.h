@@ -40,7 +40,8 @@ inline std::string describe_doubt(const Report& report) {
       return fmt::format("a correct kernel could have overflowed at {}", index);
     case Doubt::kUnconfirmedSuspect:
       if (report.suspect_rows == 0) {
-        return "the checksums are clear, but an exhaustive check needs max_recomputed_elements for every element";
+        return "the checksums are clear, but an exhaustive check needs max_recomputed_elements for "
+               "every element";
       }
       return fmt::format(
           "the checksums cannot clear the row at {}, and it could not be recomputed; verify with "

@@ -42,8 +42,8 @@ class Findings {
  public:
   static constexpr std::size_t kCapacity = 8;
 
-  constexpr Findings() noexcept {
-  }  // NOLINT(modernize-use-equals-default): the union has no default.
+  // NOLINTNEXTLINE(modernize-use-equals-default): the union would delete it.
+  constexpr Findings() noexcept {}
 
   /// Drops the finding if the list is full.
   void push_back(const Finding& finding) noexcept {

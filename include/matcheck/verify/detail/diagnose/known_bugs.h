@@ -207,7 +207,8 @@ class KnownBugMatcher {
     }
     scale = (lowest + highest) / 2;
     // A guess far above the result has widened every interval too much.
-    return is_finite(scale) && lowest <= highest && (lowest > 0 || highest < 0) && std::abs(guess) <= 2 * std::max(1.0, std::abs(scale));
+    return is_finite(scale) && lowest <= highest && (lowest > 0 || highest < 0) &&
+           std::abs(guess) <= 2 * std::max(1.0, std::abs(scale));
   }
 
   const Problem& problem_;

@@ -145,7 +145,7 @@ class Encoder {
       dtype == DType::kF64 ? join_tasks<double>(columns, line, b.columns)
                            : join_tasks<float>(columns, line, b.columns);
     }
-    double* const norms = columns.line<double>(0);
+    auto* const norms = columns.line<double>(0);
     const double squares = largest_of(norms, b.columns);
     if (SquareRange::of(dtype).scale_for(squares) == 1) {
       std::transform(norms, norms + b.columns, norms, [](double x) { return std::sqrt(x); });

@@ -29,7 +29,7 @@ class MaskedRows {
           line_bytes(round_up(problem.geometry.n, Matrix::kLinePadding) * size_bytes(DType::kF64)),
           lines(arena.take<std::byte>(kLines, line_bytes)),
           projection(
-              arena.take<double>(std::max<std::int64_t>(2 * groups, kCachedColumns), table.depth)) {
+              arena.take<double>(std::max(std::int64_t{2} * groups, kCachedColumns), table.depth)) {
       table.values = arena.take<std::byte>(table.bytes());
     }
 
