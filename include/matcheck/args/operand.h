@@ -19,9 +19,13 @@ struct OptionalQuantized : std::optional<QuantizedState> {
   using optional::optional;
   OptionalQuantized() noexcept {}  // NOLINT(modernize-use-equals-default): that would clear it.
   OptionalQuantized(const OptionalQuantized& other) noexcept : OptionalQuantized() {
-    if (other) emplace(*other);
+    if (other) copy_value(other);
   }
   OptionalQuantized& operator=(const OptionalQuantized&) noexcept = default;
+
+ private:
+  /// Inlined into a user's code, this makes GCC warn of a value that is never read.
+  [[gnu::noinline]] void copy_value(const OptionalQuantized& other) noexcept { emplace(*other); }
 };
 
 struct OperandState {
