@@ -44,7 +44,7 @@ namespace one_row = HWY_NAMESPACE;
 
 constinit HostBackend backend({
     .name = [] { return std::string_view(hwy::TargetName(HWY_TARGET)); },
-    .sum_dtype = narrowest_sum_dtype,
+    .sums_in_f64 = false,
     .project = [](const ProjectJob& job,
                   double factor) { (job.x.rows == 1 ? one_row::project : project)(job, factor); },
     .apply = [](const ApplyJob& job,

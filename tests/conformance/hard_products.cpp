@@ -48,6 +48,9 @@ struct HardProducts : Trial {
   void values_whose_squares_underflow() {
     const Inputs inputs = {normal_tensor(DType::kF32, m, 100, random, 1e-24),
                            normal_tensor(DType::kF32, 100, 70, random)};
+    // Only a check that waits can download these rows.
+    require_verdict(check(inputs, multiply(inputs, DType::kF32), Mode::kDetached), Verdict::kPass);
+    may_stay_undecided = !is_on_host();
     expect_every_kernel_passes(inputs, DType::kF32);
     expect_wrong(inputs, Tensor(DType::kF32, m, 70).fill_with(0), anywhere);
   }

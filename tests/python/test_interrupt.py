@@ -1,4 +1,4 @@
-"""Ctrl-C ends a long call. Each of these would take half a minute or more."""
+"""Ctrl-C ends a long call. Each of these would take many seconds."""
 
 import signal
 
@@ -24,6 +24,10 @@ LONG_CALLS = {
     ),
     "batches": lambda: mc.verify(
         mc.bmm(ones(2**22, 1, 2**14), ones(2**22, 2**14, 1)), full(2**14, 2**22, 1, 1)
+    ),
+    "deep_and_wrong": lambda: mc.verify(mc.mm(ones(1, 2**22), ones(2**22, 64)), full(0, 1, 64)),
+    "torch_npu": lambda: mc.torch_npu_checksum(
+        ones(8, SIDE), ones(SIDE, SIDE), full(SIDE, 8, SIDE), rerun=list
     ),
     "expect": lambda: mc.expect(mc.mm(ones(8, SIDE), ones(SIDE, SIDE))),
     "prepare": lambda: mc.prepare_mm(ones(SIDE, SIDE)),
@@ -51,13 +55,15 @@ def soon():
 @pytest.mark.parametrize("name", LONG_CALLS)
 def test_a_keyboard_interrupt_ends_the_call_and_the_next_works(name, soon):
     def interrupt(*_):
-        # This shows that the handler runs during the call, and not after it.
-        with pytest.raises(RuntimeError, match="signal handler during a check"):
+        # Only a handler that runs during the call is refused. Its inputs may still be in the making.
+        try:
             mc.asum(ones(2))
-        raise KeyboardInterrupt
+        except RuntimeError as refusal:
+            raise KeyboardInterrupt(refusal) from None
+        soon(interrupt)
 
     soon(interrupt)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match="signal handler during a check"):
         LONG_CALLS[name]()
     assert mc.verify(mc.mm(ones(9, 5), ones(5, 99)), full(5, 9, 99))
 

@@ -59,7 +59,14 @@ inline Status check_operands(const Call& call, LoweredCall& lowered, const Verif
         queue.stream().tiles = TileScratch(arena, problem.geometry.k, plan.probe.groups);
     }));
   }
-  if (is_queued && screens && !(summer.sum_all(queue) && queue.finish())) return queue.status();
+  if (is_queued && screens) {
+    if (!(summer.sum_all(queue) && queue.finish())) return queue.status();
+    if (!operands.has_b() && has_unmeasured_row(summer.store())) {
+      // Such a row cannot be recomputed, but sums that are made on the way may download it.
+      lowered.unsupported_reason = "values out of the device's range";
+      return check_operands(call, lowered, options, context, report);
+    }
+  }
   Pipeline pipeline(plan, options,
                     {&operands, is_queued ? nullptr : &summer, takes_masks ? &masks : nullptr},
                     queue, report);

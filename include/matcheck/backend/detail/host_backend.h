@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -34,7 +35,7 @@ struct SquareRange {
   }
 
   [[nodiscard]] double scale_for(double squares) const noexcept {
-    if (!is_within(squares, highest)) return shrink;
+    if (magnitude_bits(squares) > std::bit_cast<std::uint64_t>(highest)) return shrink;
     return squares < lowest ? enlarge : 1;
   }
 };
@@ -47,7 +48,7 @@ class HostBackend final : public Backend {
 
   [[nodiscard]] std::string_view name() const noexcept override { return kernels_.name(); }
   [[nodiscard]] DType sum_dtype(DType dtype) const noexcept override {
-    return kernels_.sum_dtype(dtype);
+    return kernels_.sums_in_f64 ? DType::kF64 : narrowest_sum_dtype(dtype);
   }
   [[nodiscard]] const HostKernels* host_kernels() const noexcept override { return &kernels_; }
 
@@ -169,58 +170,62 @@ class HostBackend final : public Backend {
     });
   }
 
+  /// Takes the roots of the squares, up to the first row that is out of range.
   void project_rows(const ProjectJob& job) const noexcept {
-    const std::int64_t groups = job.groups;
     kernels_.project(job, 1);
-    const SquareRange range = SquareRange::of(sum_dtype(job.x.dtype));
-    const auto scale_for = [&](std::int64_t row) {
-      return range.scale_for(
-          std::accumulate(job.norms + row * groups, job.norms + (row + 1) * groups, 0.0));
-    };
-    for_each_scale(job.x.rows, scale_for,
-                   [&](std::int64_t first, std::int64_t count, double scale) {
-                     if (scale == 1) [[likely]]
-                       return take_roots(job.norms + first * groups, count * groups);
-                     project_scaled(job.take_rows(first, count), scale);
-                   });
+    for (std::int64_t row = 0; row < job.x.rows; ++row) {
+      if (scale_for(job, row) != 1) [[unlikely]]
+        return project_scaled(job.take_rows(row, job.x.rows - row));
+      take_roots(job.norms + row * job.groups, job.groups);
+    }
   }
 
-  MATCHECK_RARE void project_scaled(ProjectJob job, double scale) const noexcept {
+  MATCHECK_RARE void project_scaled(ProjectJob job) const noexcept {
     job.columns = {};
-    kernels_.project(job, scale);
-    take_roots(job.norms, job.x.rows * job.groups);
-    unscale({job.sums, job.norms}, job.x.rows * job.groups, scale);
+    for_each_scale(job, job.x.rows, [&](const ProjectJob& run, double scale) {
+      if (scale != 1) kernels_.project(run, scale);
+      take_roots(run.norms, run.x.rows * run.groups);
+      if (scale != 1) unscale({run.sums, run.norms}, run.x.rows * run.groups, scale);
+    });
   }
 
   void apply_rows(const ApplyJob& job) const noexcept {
     kernels_.apply(job, 1);
-    const SquareRange range = SquareRange::of(sum_dtype(job.a.dtype));
-    const auto scale_for = [&](std::int64_t row) { return range.scale_for(job.row_norms[row]); };
-    for_each_scale(job.a.rows, scale_for,
-                   [&](std::int64_t first, std::int64_t count, double scale) {
-                     if (scale != 1) [[unlikely]]
-                       return apply_scaled(job.take_rows(first, count), scale);
-                     take_roots(job.term_norms + first, count);
-                     take_roots(job.row_norms + first, count);
-                   });
+    for (std::int64_t row = 0; row < job.a.rows; ++row) {
+      if (scale_for(job, row) != 1) [[unlikely]]
+        return apply_scaled(job.take_rows(row, job.a.rows - row));
+      job.term_norms[row] = std::sqrt(job.term_norms[row]);
+      job.row_norms[row] = std::sqrt(job.row_norms[row]);
+    }
   }
 
-  MATCHECK_RARE void apply_scaled(const ApplyJob& job, double scale) const noexcept {
-    kernels_.apply(job, scale);
-    take_roots(job.term_norms, job.a.rows);
-    take_roots(job.row_norms, job.a.rows);
-    unscale({job.sums}, job.a.rows * job.table.groups, scale);
-    unscale({job.term_norms, job.row_norms}, job.a.rows, scale);
+  MATCHECK_RARE void apply_scaled(const ApplyJob& job) const noexcept {
+    for_each_scale(job, job.a.rows, [&](const ApplyJob& run, double scale) {
+      if (scale != 1) kernels_.apply(run, scale);
+      take_roots(run.term_norms, run.a.rows);
+      take_roots(run.row_norms, run.a.rows);
+      if (scale == 1) return;
+      unscale({run.sums}, run.a.rows * run.table.groups, scale);
+      unscale({run.term_norms, run.row_norms}, run.a.rows, scale);
+    });
   }
 
-  /// Calls `visit(first, count, scale)` for each run of rows that one scale brings into range.
-  template <class ScaleFor, class Visit>
-  static void for_each_scale(std::int64_t rows, const ScaleFor& scale_for,
-                             const Visit& visit) noexcept {
+  [[nodiscard]] double scale_for(const ProjectJob& job, std::int64_t row) const noexcept {
+    const double* const squares = job.norms + row * job.groups;
+    return SquareRange::of(sum_dtype(job.x.dtype))
+        .scale_for(std::reduce(squares, squares + job.groups));
+  }
+  [[nodiscard]] double scale_for(const ApplyJob& job, std::int64_t row) const noexcept {
+    return SquareRange::of(sum_dtype(job.a.dtype)).scale_for(job.row_norms[row]);
+  }
+
+  /// Calls `visit(run, scale)` for each run of rows that one scale brings into range.
+  template <class Job, class Visit>
+  void for_each_scale(const Job& job, std::int64_t rows, const Visit& visit) const noexcept {
     for (std::int64_t row = 0, end = 0; row < rows; row = end) {
-      const double scale = scale_for(end++);
-      while (end < rows && scale_for(end) == scale) ++end;
-      visit(row, end - row, scale);
+      const double scale = scale_for(job, end++);
+      while (end < rows && scale_for(job, end) == scale) ++end;
+      visit(job.take_rows(row, end - row), scale);
     }
   }
 

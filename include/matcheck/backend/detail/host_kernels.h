@@ -68,7 +68,8 @@ struct MaskResult {
 /// where the jobs ask for norms.
 struct HostKernels {
   std::string_view (*name)();
-  DType (*sum_dtype)(DType);
+  /// Otherwise in narrowest_sum_dtype.
+  bool sums_in_f64;
   void (*project)(const ProjectJob&, double scale);
   void (*apply)(const ApplyJob&, double scale);
   void (*recompute)(const RecomputeJob&);

@@ -147,7 +147,7 @@ inline void fetch(const Matrix& x, double* values) noexcept {
 
 inline constinit HostBackend reference_backend({
     .name = [] { return std::string_view("reference"); },
-    .sum_dtype = [](DType) { return DType::kF64; },
+    .sums_in_f64 = true,
     .project = reference::project,
     .apply = reference::apply,
     .recompute = reference::recompute,

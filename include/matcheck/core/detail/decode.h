@@ -66,7 +66,7 @@ constexpr bool is_product_dtype(DType dtype) noexcept {
 
 /// Calls `body(DTypeIs<dtype>{})`. Requires is_product_dtype(dtype).
 template <class Body>
-void with_dtype(DType dtype, const Body& body) noexcept {
+[[gnu::always_inline]] inline void with_dtype(DType dtype, const Body& body) noexcept {
   switch (dtype) {
     case DType::kF64:
       return body(DTypeIs<DType::kF64>{});

@@ -16,7 +16,7 @@ namespace matcheck::detail {
 /// A cache line, which is also the widest vector.
 inline constexpr std::size_t kAlignment = 64;
 /// More than any allocator can give, yet small enough to add to without overflow.
-inline constexpr std::size_t kImpossibleBytes = std::numeric_limits<std::size_t>::max() / 4;
+inline constexpr std::size_t kImpossibleBytes = std::numeric_limits<std::size_t>::max() / 4 + 1;
 
 constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t divisor) noexcept {
   return (value + divisor - 1) / divisor;
@@ -80,28 +80,38 @@ class SharedBlock {
 class Arena {
  public:
   Arena() noexcept = default;
-  /// Past `capacity` it only measures.
+  /// Past `capacity`, a multiple of kAlignment, it only measures.
   explicit Arena(std::byte* block, std::size_t capacity = kImpossibleBytes) noexcept
-      : block_(block), capacity_(block == nullptr ? 0 : capacity) {}
+      : block_(block), next_(block), left_(block == nullptr ? 0 : capacity) {}
 
   template <class T>
   T* take(std::int64_t rows, std::int64_t columns = 1) noexcept {
-    const std::size_t start = used_;
     std::size_t bytes = 0;
     const bool overflows = __builtin_mul_overflow(
         static_cast<std::size_t>(rows), static_cast<std::size_t>(columns) * sizeof(T), &bytes);
-    used_ = overflows || (bytes | used_) >= kImpossibleBytes
-                ? kImpossibleBytes
-                : (used_ + bytes + kAlignment - 1) & ~(kAlignment - 1);
-    return used_ > capacity_ ? nullptr : reinterpret_cast<T*>(block_ + start);
+    if (overflows || bytes > left_) [[unlikely]] {
+      left_ = 0;
+      lacking_ = overflows || (bytes | lacking_) >= kImpossibleBytes ? kImpossibleBytes
+                                                                     : lacking_ + aligned(bytes);
+      return nullptr;
+    }
+    left_ -= aligned(bytes);
+    return reinterpret_cast<T*>(std::exchange(next_, next_ + aligned(bytes)));
   }
 
-  [[nodiscard]] std::size_t used_bytes() const noexcept { return used_; }
+  [[nodiscard]] std::size_t used_bytes() const noexcept {
+    return static_cast<std::size_t>(next_ - block_) + lacking_;
+  }
 
  private:
+  static std::size_t aligned(std::size_t bytes) noexcept {
+    return (bytes + kAlignment - 1) & ~(kAlignment - 1);
+  }
+
   std::byte* block_ = nullptr;
-  std::size_t capacity_ = 0;
-  std::size_t used_ = 0;
+  std::byte* next_ = nullptr;
+  std::size_t left_ = 0;
+  std::size_t lacking_ = 0;
 };
 
 }  // namespace matcheck::detail

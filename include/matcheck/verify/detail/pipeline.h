@@ -44,8 +44,7 @@ class Pipeline {
   }
 
   static bool has_elements_to_judge(const Plan& plan, const Shape& shape) noexcept {
-    const Scalars scalars = plan.precision().product.scalars;
-    return !is_empty(shape) && is_finite(scalars.alpha) && is_finite(scalars.beta);
+    return plan.has_finite_scalars && !is_empty(shape);
   }
 
   /// Completes the report. `sum(panel)` queues what the store still lacks of a panel, and returns

@@ -109,6 +109,8 @@ INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* 
       variance->offsets * scaled_square(row->offsets, inverse_unit) +
       (scaled_square(parameters->underflow, inverse_unit) + smallest_normal());
   const real squared_sigmas = parameters->sigmas * parameters->sigmas;
+  // Without a bias, the product is the output.
+  const real output_variance = variance->output + (beta != 0 ? 0 : variance->product);
 
   // A NaN or an infinity anywhere reaches this sum, whatever the comparisons make of it.
   real evidence = 0;
@@ -118,8 +120,7 @@ INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* 
     const real squared_output = scaled_square(output, inverse_unit);
     real expected = opaque(parameters->product_scale * row->product_sums[g]);
     real total = shared_variance + variance->checksum * scaled_square(expected, inverse_unit) +
-                 variance->output * squared_output;
-    real squared_product = squared_output;
+                 output_variance * squared_output;
     if (has_extras != 0) {
       if (variance->steps != 0)
         total += variance->steps * scaled_square(row->step_norms[g], inverse_unit);
@@ -128,11 +129,10 @@ INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* 
         expected = opaque(expected + beta * row->bias_sums[g]);
         total += variance->bias * scaled_square(bias, inverse_unit);
         // The product is output - bias, so its norm lies between these.
-        squared_product = scaled_square(
-            larger(fabs(output - bias), smaller(verdict.signal, output + bias)), inverse_unit);
+        const real product = larger(fabs(output - bias), smaller(verdict.signal, output + bias));
+        total += variance->product * scaled_square(product, inverse_unit);
       }
     }
-    total += variance->product * squared_product;
     const real squared_residual =
         scaled_square(opaque(row->output_sums[g] - expected), inverse_unit);
     const real squared_share = squared_residual / total;

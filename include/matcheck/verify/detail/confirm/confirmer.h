@@ -149,8 +149,10 @@ class Confirmer {
         ExactSum::of(line(scratch_.a + row * k), values.exponent, line(scratch_.b_column(k)),
                      line(scratch_.terms(k)), judge_.precision());
     if (!sum) return Judgement{.doubt = Doubt::kNonFiniteInput};
-    return judge_.judge_fully(values, *sum, share,
-                              may_be_listed && share == 1 && builder_.lists_next_finding());
+    const bool needs_allowance = may_be_listed && share == 1 && builder_.lists_next_finding();
+    const Judgement judgement =
+        judge_.judge_fully(values, *sum, share, needs_allowance, queue_.stream());
+    return queue_.finish() ? std::optional(judgement) : std::nullopt;
   }
 
   /// Enters the judgement on an element of the loaded tile in the builder.

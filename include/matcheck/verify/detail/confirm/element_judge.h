@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "matcheck/backend/detail/backend.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/strict_math.h"
 #include "matcheck/verify/detail/bounds/element_bound.h"
@@ -107,9 +108,9 @@ class ElementJudge {
   }
 
   /// With `needs_allowance` false, a plainly wrong element skips the search for its exact
-  /// allowance.
+  /// allowance. An interrupted stream ends that search, and the judgement is then void.
   [[nodiscard]] Judgement judge_fully(const Element& element, ExactSum& sum, double share,
-                                      bool needs_allowance) const noexcept {
+                                      bool needs_allowance, const Stream& stream) const noexcept {
     const auto compare_under = [&](Bound bound) {
       return compare(element, sum.value(), sum.profile(), share, bound);
     };
@@ -120,7 +121,7 @@ class ElementJudge {
       for (const std::size_t lanes : kLaneCounts) {
         sum.include_lanes(lanes);
         judgement = compare_under(Bound::kRunning);
-        if (judgement.is_right) break;
+        if (judgement.is_right || stream.is_interrupted()) break;
       }
     }
     if (judgement.is_wrong() && could_overflow(element, sum.value(), sum.profile(), judgement)) {

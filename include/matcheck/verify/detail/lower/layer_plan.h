@@ -21,15 +21,13 @@ namespace matcheck::detail {
 struct CallSignature {
   friend bool operator==(const CallSignature&, const CallSignature&) noexcept = default;
 
-  OperationKind kind;
-  DType input;
-  DType output;
-  std::optional<DType> bias;
-  Bound bound;
-  bool caller_flushes;
+  /// A byte each for the operation, the dtypes, the bound and the caller's flush mode.
+  std::uint64_t kinds;
   /// Compared by bits, since a NaN must equal itself.
-  std::array<std::uint64_t, 2> scalars;
-  const char* backend_name;
+  std::uint64_t alpha;
+  std::uint64_t beta;
+  /// A host backend, or the name of a device's, whose sessions do not last.
+  const void* backend;
   std::optional<Arithmetic> arithmetic;
 };
 
@@ -68,42 +66,47 @@ class LayerPlan {
 inline namespace MATCHECK_MODE {
 
 inline CallSignature signature_of(const Call& call, const TensorView& output,
-                                  const VerifyOptions& options, const Backend& backend,
+                                  const VerifyOptions& options, const void* backend,
                                   bool caller_flushes) noexcept {
-  return {call.kind,
-          call.a.tensor.dtype,
-          output.dtype,
-          call.bias ? std::optional(call.bias->tensor.dtype) : std::nullopt,
-          options.bound,
-          caller_flushes,
-          std::bit_cast<std::array<std::uint64_t, 2>>(call.scalars),
-          backend.name().data(),
-          options.arithmetic};
+  const auto as_bytes = [](auto... values) {
+    std::uint64_t word = 0;
+    ((word = word << 8U | static_cast<std::uint8_t>(values)), ...);
+    return word;
+  };
+  return {as_bytes(call.kind, call.a.tensor.dtype, output.dtype, call.bias.has_value(),
+                   call.bias ? call.bias->tensor.dtype : DType(), options.bound, caller_flushes),
+          std::bit_cast<std::uint64_t>(call.scalars.alpha),
+          std::bit_cast<std::uint64_t>(call.scalars.beta), backend, options.arithmetic};
 }
 
-/// A contiguous host tensor of a modest size as a matrix of `columns`; otherwise one without rows.
-inline Matrix as_dense_rows(const TensorView& x, std::int64_t columns) noexcept {
-  constexpr std::uint64_t kModest = 1U << 24U;  // Two such extents stay far from every limit.
+/// Makes `matrix` the rows of `x`, if that is a contiguous host tensor of a modest size whose last
+/// extent is `columns`.
+inline bool view_dense_rows(const TensorView& x, std::int64_t columns, Matrix& matrix) noexcept {
+  // Two such extents stay far from every limit.
+  const auto is_modest = [](std::int64_t count) { return count > 0 && count <= 1 << 24; };
   const int last = x.shape.rank() - 1;
   if (last < 0 || last >= kMaxRank || x.strides.rank() != last + 1 || x.shape[last] != columns ||
-      x.data == nullptr || x.offset_bytes != 0 || x.device != Device() || x.nz_strip_columns != 0) {
-    return {};
+      x.strides[last] != 1 || !is_modest(columns) || x.data == nullptr || x.offset_bytes != 0 ||
+      x.device != Device() || x.nz_strip_columns != 0) {
+    return false;
   }
-  std::int64_t elements = 1;
   std::int64_t rows = 1;
-  for (int axis = last; axis >= 0; --axis) {
+  for (int axis = last - 1; axis >= 0; --axis) {
     const std::int64_t extent = x.shape[axis];
-    if (static_cast<std::uint64_t>(extent - 1) >= kModest ||
-        static_cast<std::uint64_t>(elements) > kModest ||
-        (x.strides[axis] != elements && extent != 1)) {
-      return {};
+    if (extent == 1) continue;
+    if (x.strides[axis] != rows * columns || !is_modest(extent) ||
+        !is_modest(rows * columns * extent)) {
+      return false;
     }
-    elements *= extent;
-    if (axis != last) rows *= extent;
+    rows *= extent;
   }
-  const std::int64_t item_bytes = size_bytes(x.dtype);
-  if (static_cast<std::uint64_t>(elements) > kModest) return {};
-  return {x.data, 0, x.dtype, rows, columns, columns * item_bytes, item_bytes};
+  matrix.base = x.data;
+  matrix.dtype = x.dtype;
+  matrix.rows = rows;
+  matrix.columns = columns;
+  matrix.column_stride_bytes = size_bytes(x.dtype);
+  matrix.row_stride_bytes = columns * matrix.column_stride_bytes;
+  return true;
 }
 
 inline bool overlaps_output(const void* start, std::int64_t bytes, const Matrix& c) noexcept {
@@ -120,10 +123,11 @@ inline bool lower_dense(const Call& call, const TensorView& output, const Matrix
                         const void* b_start, std::int64_t b_bytes, Problem& problem) noexcept {
   const Shape& shape = call.a.tensor.shape;
   const bool has_any_rank = call.is_linear() || call.kind == OperationKind::kMatmul;
-  const Matrix& a = problem.a.first = as_dense_rows(call.a.tensor, b.rows);
-  const Matrix& c = problem.c.first = as_dense_rows(output, b.columns);
-  if (a.rows == 0 || c.rows == 0 || output.shape.rank() != shape.rank() ||
-      !(has_any_rank || shape.rank() == 2) || call.scalars.alpha == 0) {
+  Matrix& a = problem.a.first;
+  Matrix& c = problem.c.first;
+  if (!view_dense_rows(call.a.tensor, b.rows, a) || !view_dense_rows(output, b.columns, c) ||
+      output.shape.rank() != shape.rank() || !(has_any_rank || shape.rank() == 2) ||
+      call.scalars.alpha == 0) {
     return false;
   }
   for (int axis = 0; axis + 1 < shape.rank(); ++axis) {
@@ -134,8 +138,9 @@ inline bool lower_dense(const Call& call, const TensorView& output, const Matrix
     return false;
   }
   if (call.bias) {
-    Matrix bias = as_dense_rows(call.bias->tensor, b.columns);
-    if (call.bias->tensor.shape.rank() != 1 || bias.rows == 0 ||
+    Matrix bias;
+    if (call.bias->tensor.shape.rank() != 1 ||
+        !view_dense_rows(call.bias->tensor, b.columns, bias) ||
         overlaps_output(bias.base, bias.row_stride_bytes, c)) {
       return false;
     }

@@ -36,6 +36,7 @@ struct Plan {
       : probe(probe_options),
         arithmetic(
             options.arithmetic.value_or(default_arithmetic(device, product.input, product.output))),
+        has_finite_scalars(is_finite(product.scalars.alpha) && is_finite(product.scalars.beta)),
         backend_name(backend.name()),
         bound(resolve_precision(product, arithmetic, options.bound,
                                 device == DeviceKind::kCpu && caller_flushes)),
@@ -60,6 +61,7 @@ struct Plan {
 
   ProbeOptions probe;
   Arithmetic arithmetic;
+  bool has_finite_scalars;
   std::string_view backend_name;
   ElementBound bound;
   CheckerRoundoff own;

@@ -134,6 +134,20 @@ MATCHECK_RARE inline bool complete_queued_sums(const SumStore& store, const Pane
   return true;
 }
 
+/// Requires a store that keeps all sums.
+MATCHECK_RARE inline bool has_unmeasured_row(const SumStore& store) noexcept {
+  return !store.for_each_panel([&](const Panel& panel) {
+    complete_queued_sums(store, panel);
+    for (std::int64_t index = 0; index < panel.products; ++index) {
+      const ProductSums sums = sums_of(store, panel, index, Scalars(), /*k=*/0);
+      for (std::int64_t row = 0; row < panel.rows; ++row) {
+        if (!sums.is_measured(row)) return false;
+      }
+    }
+    return true;
+  });
+}
+
 /// Queues the second half of the sums. `c` is the whole output.
 inline void sum_output(const SumStore& store, const Panel& panel, const BatchedMatrix& c,
                        const Shape& batch, Queue& queue,
@@ -146,7 +160,7 @@ inline void sum_output(const SumStore& store, const Panel& panel, const BatchedM
                     output.norms,
                     store.batch_of(panel, c),
                     device_coefficients};
-  if (job.x.is_quantized()) {
+  if (job.x.is_quantized()) [[unlikely]] {
     ProjectJob steps = job;
     steps.x = job.x.showing(Aspect::kSteps);
     steps.norms = output.step_norms;
