@@ -137,7 +137,10 @@ HWY_INLINE void apply_slice(const Matrix& a, std::int64_t row, std::int64_t firs
 template <DType kType, class T = SumOf<kType>>
 void apply_by_row(const ApplyJob& job, double scale) {
   constexpr int kTileRows = 8;
-  constexpr std::int64_t kSliceDepth = 2048 / sizeof(T);  // 18 KiB of the table
+  // Shorter slices keep more rows in flight from memory, but spend more on their totals. On Zen 5
+  // this depth is a tenth faster than twice as much, and than half as much in 16 bits.
+  constexpr std::int64_t kSliceDepth = 1024 / sizeof(T);  // 9 KiB of the table
+  constexpr std::int64_t kAhead = 2 * kSliceDepth;
   const Matrix& a = job.a;
 
   for (std::int64_t tile = 0; tile < a.rows; tile += kTileRows) {
@@ -148,12 +151,12 @@ void apply_by_row(const ApplyJob& job, double scale) {
       Vector<T> totals[kTileRows][kTotals];
       for (std::int64_t slice = 0, end = -1; end < a.columns; slice = end) {
         end = std::min(slice + kSliceDepth, a.columns);
+        // At the end of its row, a prefetch goes on in the same row of the next tile.
+        const std::int64_t ahead_bytes =
+            slice + kAhead < a.columns
+                ? kAhead * size_bytes(kType)
+                : kTileRows * a.row_stride_bytes + (kAhead - a.columns) * size_bytes(kType);
         for (int first = 0; first < rows; first += kRowsInRegisters) {
-          const bool wraps = first + kRowsInRegisters >= rows;
-          const std::int64_t ahead_bytes =
-              !wraps || end == a.columns
-                  ? kRowsInRegisters * a.row_stride_bytes - (wraps ? slice * size_bytes(kType) : 0)
-                  : kSliceDepth * size_bytes(kType) - first * a.row_stride_bytes;
           apply_slice<kType>(a, tile + first, slice, end, table, scale, ahead_bytes,
                              totals + first);
         }

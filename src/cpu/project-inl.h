@@ -22,6 +22,8 @@ namespace matcheck::detail::HWY_NAMESPACE {
 
 /// Lines read side by side. Four streams draw more from memory than one, and hide add latency.
 inline constexpr int kProjectLines = 4;
+/// On Zen 5 this beats 512 bytes by up to a tenth, and 2048 gain no more.
+inline constexpr std::int64_t kProjectPrefetchBytes = 1024;
 
 /// Adds up the lanes that belong to one group, and stores the groups' totals as doubles.
 template <class D>
@@ -52,10 +54,11 @@ HWY_INLINE void add_to_columns(V x, const Factor& factor, V* totals) {
   });
 }
 
-/// Vectors run along kRows rows. Lanes and groups are both powers of two, so a lane meets one
-/// group. kColumnLines is the number of ColumnSums.
+/// Vectors run along kRows rows that lie `apart`. Lanes and groups are both powers of two, so a
+/// lane meets one group. kColumnLines is the number of ColumnSums.
 template <DType kType, int kRows, int kColumnLines, class T = SumOf<kType>>
-HWY_INLINE void project_rows(const ProjectJob& job, std::int64_t row, double scale) {
+HWY_INLINE void project_rows(const ProjectJob& job, std::int64_t row, std::int64_t apart,
+                             double scale) {
   const Tag<T> d;
   const Matrix& x = job.x;
   const ColumnSums columns = job.columns;
@@ -65,10 +68,10 @@ HWY_INLINE void project_rows(const ProjectJob& job, std::int64_t row, double sca
   const std::byte* lines[kRows];
   Vector<T> row_factors[kRows][ColumnSums::kFactorLines];
   unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
-    lines[r] = x.at(row + r, 0);
+    lines[r] = x.at(row + r * apart, 0);
     unrolled<std::max(kColumnLines - 1, 0)>([&](int line) MATCHECK_SIMD_LAMBDA {
-      row_factors[r][line] =
-          hn::Set(d, static_cast<T>(columns.factors[line * columns.factor_stride + row + r]));
+      row_factors[r][line] = hn::Set(
+          d, static_cast<T>(columns.factors[line * columns.factor_stride + row + r * apart]));
     });
   });
 
@@ -81,14 +84,14 @@ HWY_INLINE void project_rows(const ProjectJob& job, std::int64_t row, double sca
         [&](std::int64_t column, const auto& load) MATCHECK_SIMD_LAMBDA {
           const AdjacentLoader<DType::kF32, T> load_coefficients = {column *
                                                                     size_bytes(DType::kF32)};
-          if (kRows == 1) load_coefficients.prefetch(coefficients, 4 * kRowPrefetchBytes);
+          if (kRows == 1) load_coefficients.prefetch(coefficients, 2 * kProjectPrefetchBytes);
           const auto coefficient = hn::Mul(load_coefficients(coefficients), factor);
           Vector<T> totals[ColumnSums::kLines];
           unrolled<kColumnLines>([&](int line) MATCHECK_SIMD_LAMBDA {
             totals[line] = hn::Load(d, columns.line<T>(line) + column);
           });
           unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
-            load.prefetch(lines[r], kRowPrefetchBytes);
+            load.prefetch(lines[r], kProjectPrefetchBytes);
             const auto value = load(lines[r]);
             const auto weighted = hn::Mul(value, coefficient);
             sums[r] = hn::Add(sums[r], weighted);
@@ -102,19 +105,23 @@ HWY_INLINE void project_rows(const ProjectJob& job, std::int64_t row, double sca
         });
 
     unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
-      store_groups(d, sums[r], job.groups, job.sums + (row + r) * job.groups + phase);
-      store_groups(d, squares[r], job.groups, job.norms + (row + r) * job.groups + phase);
+      const std::int64_t slot = (row + r * apart) * job.groups + phase;
+      store_groups(d, sums[r], job.groups, job.sums + slot);
+      store_groups(d, squares[r], job.groups, job.norms + slot);
     });
   }
 }
 
 template <DType kType, int kColumnLines>
 void project_by_row(const ProjectJob& job, double scale) {
-  std::int64_t row = 0;
-  for (; row + kProjectLines <= job.x.rows; row += kProjectLines) {
-    project_rows<kType, kProjectLines, kColumnLines>(job, row, scale);
+  // Each line has a part of the rows to itself, so its stream runs on from one row into the next.
+  const std::int64_t apart = job.x.rows / kProjectLines;
+  for (std::int64_t row = 0; row < apart; ++row) {
+    project_rows<kType, kProjectLines, kColumnLines>(job, row, apart, scale);
   }
-  for (; row < job.x.rows; ++row) project_rows<kType, 1, kColumnLines>(job, row, scale);
+  for (std::int64_t row = apart * kProjectLines; row < job.x.rows; ++row) {
+    project_rows<kType, 1, kColumnLines>(job, row, 0, scale);
+  }
 }
 
 /// Adds kCount columns of one group, from `first` on, to the rows' sums and squares.

@@ -89,8 +89,15 @@ class ElementJudge {
     const bool may_have_underflowed = element.exponent != 0 && element.terms < 0x1p-900;
     if (!is_finite(element.partials + element.terms) || may_have_underflowed) return std::nullopt;
 
-    // At each step, the forward or the reversed order holds at least half of the sum.
     const double size = std::abs(element.sum);
+    // This one can be no finding, and a second doubt tells nothing new.
+    if (has_doubt && !is_finite(element.got) && !is_masked(element) &&
+        !is_within(scaled_product(1, (element.terms + size) / 2, element.exponent),
+                   p.largest_sum)) {
+      return Judgement{.doubt = Doubt::kPossibleOverflow};
+    }
+
+    // At each step, the forward or the reversed order holds at least half of the sum.
     const SumProfile profile = {.terms = element.terms,
                                 .partials = std::max(element.partials, p.depth() * size / 2),
                                 .peak = std::max(size, element.terms * per_root_depth_),
