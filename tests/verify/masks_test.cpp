@@ -66,8 +66,9 @@ TEST_P(Masks, PassWithoutRecomputing) {
 }
 
 TEST_P(Masks, FailWhereTheyLeakOrHideTooMuch) {
+  const double lowest = -detail::format_of(GetParam()).max_finite;
   for (const Mask& mask : masks) {
-    for (const double value : values) {
+    for (const double value : {values[0], values[1], lowest}) {
       SCOPED_TRACE(mask.name + " " + std::to_string(value));
       const Inputs inputs = masked(mask, value);
       const Tensor right = multiply(inputs, GetParam());

@@ -233,6 +233,19 @@ class ElementJudge {
     return (!is_finite(got) || is_saturated) && reaches_output_limit(expected, limit);
   }
 
+  /// Where only the bias comes near a limit, as a mask of the lowest number does, an overflow gives
+  /// neither NaN nor the other infinity. No rounded sum exceeds twice its terms.
+  [[nodiscard]] bool is_beyond_any_overflow_of_bias(const Element& element,
+                                                    const SumProfile& profile) const noexcept {
+    const Precision& p = precision();
+    const double bias = p.product.scalars.beta * element.bias;
+    const double harmless = std::min(p.largest_output, p.accumulator_unit * p.largest_sum / 2);
+    return !is_finite(element.got) && format_of(p.product.output).has_infinity &&
+           (is_nan(element.got) || is_negative(element.got) != is_negative(bias)) &&
+           is_within(bias, p.largest_sum) &&
+           is_within(scaled_product(2 * gain(), profile.terms, profile.exponent), harmless);
+  }
+
   /// Whether overflow in a correct kernel could explain an element that is not right.
   [[nodiscard]] bool could_overflow(const Element& element, double sum, const SumProfile& profile,
                                     const Judgement& judgement) const noexcept {
@@ -248,6 +261,7 @@ class ElementJudge {
       if (!p.truncates || (is_finite(most_lost) && judgement.error > most_lost + limit))
         return false;
     }
+    if (is_beyond_any_overflow_of_bias(element, profile)) return false;
     const auto exceeds = [&](double magnitude, double largest) {
       const double bias = std::abs(p.product.scalars.beta * element.bias);
       return !is_within(scaled_product(gain(), magnitude, profile.exponent) + bias + limit,
