@@ -55,7 +55,7 @@ def soon():
 @pytest.mark.parametrize("name", LONG_CALLS)
 def test_a_keyboard_interrupt_ends_the_call_and_the_next_works(name, soon):
     def interrupt(*_):
-        # Only a handler that runs during the call is refused. Its inputs may still be in the making.
+        # Only a handler that runs during the call is refused. One that comes earlier tries again.
         try:
             mc.asum(ones(2))
         except RuntimeError as refusal:
