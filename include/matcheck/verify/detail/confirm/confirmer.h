@@ -89,8 +89,14 @@ class Confirmer {
       if (kKernelColumns < width && width < band.c.columns) width -= width % kKernelColumns;
       if (builder_.is_done()) return true;
       if (!load_a(band.a)) return false;
-      for (std::int64_t first = 0; first < band.c.columns && !builder_.is_done(); first += width) {
-        if (!load(band.take_columns(first, std::min(width, band.c.columns - first))) ||
+      // A first row that is wrong all over fills the report from a narrow tile, without a read of
+      // all B. Evidence about 16-bit parts needs wide ones.
+      const bool starts_narrow = band.c.rows == 1 && builder_.report().recomputed_elements == 0 &&
+                                 judge_.precision().partial_unit == 0;
+      for (std::int64_t first = 0; first < band.c.columns && !builder_.is_done();
+           first += tile_.c.columns) {
+        const std::int64_t most = starts_narrow && first == 0 ? 2 * kKernelColumns : width;
+        if (!load(band.take_columns(first, std::min({most, width, band.c.columns - first}))) ||
             !visit(tile_))
           return false;
         if (is_progress) queue_.count_judged(tile_.c.rows * tile_.c.columns);
