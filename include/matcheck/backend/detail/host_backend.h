@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -35,7 +34,7 @@ struct SquareRange {
   }
 
   [[nodiscard]] double scale_for(double squares) const noexcept {
-    if (magnitude_bits(squares) > std::bit_cast<std::uint64_t>(highest)) return shrink;
+    if (!is_within(squares, highest)) return shrink;
     return squares < lowest ? enlarge : 1;
   }
 };

@@ -131,8 +131,7 @@ struct ChecksumTable {
   }
   /// Where a line's value for k lies within its band.
   static constexpr std::int64_t position(int line, std::int64_t k) noexcept {
-    const std::int64_t in_block = k & (kBlockDepth - 1);
-    return (k - in_block) * (kBandGroups + 1) + line * kBlockDepth + in_block;
+    return k / kBlockDepth * kBlockValues + line * kBlockDepth + k % kBlockDepth;
   }
   [[nodiscard]] constexpr std::int64_t sum_position(int group, std::int64_t k) const noexcept {
     return group / kBandGroups * band_values() + position(group % kBandGroups, k);

@@ -73,8 +73,7 @@ struct Precision {
   double largest_sum = std::numeric_limits<std::int32_t>::max();
   double largest_output = std::numeric_limits<std::int32_t>::max();
 
-  /// Integers, for which all units are 0.
-  [[nodiscard]] bool is_exact() const noexcept { return accumulator_unit == 0; }
+  [[nodiscard]] bool is_exact() const noexcept { return is_integer(product.input); }
   [[nodiscard]] double depth() const noexcept { return static_cast<double>(product.k); }
   [[nodiscard]] bool scales_product() const noexcept { return product.scalars.alpha != 1; }
   [[nodiscard]] bool scales_bias() const noexcept {
@@ -114,7 +113,7 @@ struct Precision {
 inline Precision resolve_precision(const ProductFacts& product, Arithmetic arithmetic, Bound bound,
                                    bool caller_flushes) noexcept {
   Precision precision = {.product = product, .bound = bound};
-  if (is_integer(product.input)) return precision;
+  if (precision.is_exact()) return precision;
 
   if (product.input == DType::kF64) {
     arithmetic = {.truncates = arithmetic.truncates, .flush_to_zero = arithmetic.flush_to_zero};

@@ -3,7 +3,6 @@
 // The sums of some rows: what the inputs say that they should be, and what the output has.
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstdint>
 
@@ -32,7 +31,6 @@ struct ExpectedSums {
 
   [[nodiscard]] ExpectedSums from_row(std::int64_t row) const noexcept {
     ExpectedSums rest = *this;
-    if (row == 0) return rest;
     rest.sums += row * groups;
     rest.term_norms += row;
     rest.row_norms += row;
@@ -156,11 +154,8 @@ struct ProductSums {
 
   /// False if the row's squares left a device's range, so that its norms say nothing.
   [[nodiscard]] bool is_measured(std::int64_t row) const noexcept {
-    const auto is_unmeasured = [](double norm) {
-      return std::bit_cast<std::uint64_t>(norm) == std::bit_cast<std::uint64_t>(kUnmeasured);
-    };
-    return !is_unmeasured(a_norm(row)) && !is_unmeasured(output_norm(row, 0)) &&
-           (beta() == 0 || !is_unmeasured(expected.bias_norms[slot(row, 0)]));
+    return !is_same(a_norm(row), kUnmeasured) && !is_same(output_norm(row, 0), kUnmeasured) &&
+           (beta() == 0 || !is_same(expected.bias_norms[slot(row, 0)], kUnmeasured));
   }
 
   /// For integers: whether no step of the group's sums can have left the integers of a double.
