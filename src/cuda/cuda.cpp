@@ -75,6 +75,13 @@ class CudaRuntime final : public KernelRuntime {
   [[nodiscard]] std::string_view name() const noexcept override { return "cuda"; }
   [[nodiscard]] bool has_f64() const noexcept override { return true; }
 
+  [[nodiscard]] bool is_capturing() noexcept override {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    const Status asked =
+        on_device(device_, [&] { return MATCHECK_CUDA(cudaStreamIsCapturing, stream_, &status); });
+    return asked.ok() && status != cudaStreamCaptureStatusNone;
+  }
+
   Status check_memory(const Argument& argument, std::int64_t begin_bytes,
                       std::int64_t end_bytes) noexcept override {
     MATCHECK_TRY(
@@ -139,12 +146,6 @@ class CudaRuntime final : public KernelRuntime {
         object, [device = device_, release](Object old) {
           static_cast<void>(on_device(device, [&] { return checked("release", release(old)); }));
         }};
-  }
-
-  [[nodiscard]] bool is_capturing() const {
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    return MATCHECK_CUDA(cudaStreamIsCapturing, stream_, &status).ok() &&
-           status != cudaStreamCaptureStatusNone;
   }
 
   Status copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const {

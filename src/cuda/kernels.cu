@@ -32,9 +32,7 @@ namespace in_f32 {
 using real = float;
 #define REAL_FROM_BITS(bits) FLOAT_FROM_BITS(bits)
 #define BITS_OF_REAL(value) BITS_OF_FLOAT(value)
-#include "kernels/load.h"
-// kernels.h builds on load.h.
-#include "kernels/kernels.h"
+#include "kernels/all.h"
 #undef REAL_FROM_BITS
 #undef BITS_OF_REAL
 const void* const kFunctions[] = {MATCHECK_FOR_EACH_KERNEL(FUNCTION)};
@@ -44,9 +42,7 @@ namespace in_f64 {
 using real = double;
 #define REAL_FROM_BITS(bits) __longlong_as_double((long long)(bits))
 #define BITS_OF_REAL(value) ((u64)__double_as_longlong(value))
-#include "kernels/load.h"
-// kernels.h builds on load.h.
-#include "kernels/kernels.h"
+#include "kernels/all.h"
 const void* const kFunctions[] = {MATCHECK_FOR_EACH_KERNEL(FUNCTION)};
 }  // namespace in_f64
 

@@ -28,6 +28,12 @@ bool is_aligned(const void* base, std::int64_t offset_bytes, DType dtype) {
 template <class Step>
 void DeviceSession::attempt(Stream& stream, const Step& step) noexcept {
   if (!stream.status.ok()) return;
+  // The graph would keep its copies, and later write to memory that is gone.
+  if (is_capturing_ && !transfers_.is_deferred()) {
+    stream.status = failure(StatusCode::kUnsupported, call_,
+                            "the stream is being captured; expected a call that does not wait");
+    return;
+  }
   stream.status = in_call(call_, step());
   if (!stream.status.ok()) transfers_.note_failure();
 }
@@ -64,7 +70,8 @@ void DeviceSession::open(std::string_view call, const Allocator& allocator,
   call_ = call;
   workspace_.release_all();
   transfers_.open(allocator);
-  attempt(stream, [&] { return runtime_.begin_call(); });
+  stream.status = in_call(call_, runtime_.begin_call());
+  is_capturing_ = runtime_.is_capturing();
 }
 
 void DeviceSession::close() noexcept {
@@ -76,7 +83,8 @@ void DeviceSession::close() noexcept {
 
 void DeviceSession::admit(std::string_view name, const TensorView& tensor,
                           Stream& stream) noexcept {
-  attempt(stream, [&] { return transfers_.tensors().admit({name, tensor}); });
+  if (stream.status.ok())
+    stream.status = in_call(call_, transfers_.tensors().admit({name, tensor}));
 }
 
 void DeviceSession::submit(Stream& stream) noexcept {

@@ -92,6 +92,7 @@ class DeviceSession final : public Session {
   std::vector<PendingReadback> readbacks_;
   std::string_view call_;
   bool is_open_ = false;
+  bool is_capturing_ = false;
   /// The table that `encode` derives and the running total, which keep their workspace until
   /// `close`.
   std::optional<Matrix> table_;

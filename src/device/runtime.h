@@ -84,6 +84,8 @@ class Runtime {
   [[nodiscard]] virtual std::string_view name() const noexcept = 0;
   /// Looks at the device's modes, at the start of each call.
   virtual Status begin_call() noexcept { return {}; }
+  /// Whether the stream is recording a graph, so that queued work runs only when that is launched.
+  [[nodiscard]] virtual bool is_capturing() noexcept { return false; }
   /// Refuses what the device would crash on, as far as it can tell.
   virtual Status check_memory(const Argument& argument, std::int64_t begin_bytes,
                               std::int64_t end_bytes) noexcept = 0;
@@ -105,6 +107,8 @@ class Runtime {
   /// Marks this point of the stream, in `event` if that is set.
   virtual Status record(Handle& event) noexcept = 0;
   virtual Status wait(const Handle& event) noexcept = 0;
+  /// Whether the stream has got that far, without waiting. It is never so for a captured event.
+  virtual Result<bool> has_passed(const Handle& /*event*/) noexcept { return false; }
 
   /// `coefficients` is one line of f32.
   virtual Status project(const Matrix& x, const Matrix& coefficients, int groups,

@@ -156,6 +156,14 @@ class OpenClRuntime final : public KernelRuntime {
     return MATCHECK_CL(clWaitForEvents, 1, &marker);
   }
 
+  Result<bool> has_passed(const Handle& event) noexcept override {
+    cl_int state = CL_QUEUED;
+    MATCHECK_TRY(MATCHECK_CL(clGetEventInfo, static_cast<cl_event>(event.get()),
+                             CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof(state), &state, nullptr));
+    if (state < 0) return checked("a queued command", state);
+    return state == CL_COMPLETE;
+  }
+
  private:
   Status build(bool is_f64) {
     cl_int code = CL_SUCCESS;

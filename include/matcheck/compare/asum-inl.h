@@ -121,6 +121,11 @@ MATCHECK_API Status asum_into(const TensorView& x, const MutableView& result,
   MATCHECK_TRY(detail::check_work(kCall, static_cast<double>(detail::element_count(x.shape))));
   MATCHECK_TRY(detail::check_has_backend(kCall, source, context));
   detail::Queue queue = detail::open_queue(kCall, context, {&source, &target});
+  // This call waits only for a download, or to send the zero of an empty tensor.
+  if (queue.session() != nullptr && !detail::is_empty(x.shape) &&
+      detail::find_unsupported_reason(queue, detail::JobKind::kMagnitudes, {&source}).empty()) {
+    queue.session()->defer();
+  }
   detail::add_tensor_to_total(x, queue);
   queue.store_total({result.data, result.offset_bytes, result.dtype, 1, 1});
   return queue.status();
