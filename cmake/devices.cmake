@@ -85,7 +85,8 @@ endif()
 if(MATCHECK_DEVICES)
   matcheck_add_component(
     device src/device/accelerator.cpp src/device/host_transfers.cpp src/device/readback.cpp
-    src/device/device_session.cpp src/device/kernel_runtime.cpp src/device/tensor_set.cpp)
+    src/device/device_session.cpp src/device/kernel_runtime.cpp src/device/screen_launches.cpp
+    src/device/tensor_set.cpp)
   # Each of these small files would compile fmt again.
   set_target_properties(matcheck_device PROPERTIES UNITY_BUILD ON)
 endif()

@@ -11,6 +11,7 @@
 #define OUTLINE static __device__ __noinline__
 #define UNROLL _Pragma("unroll")
 #define BARRIER() __syncthreads()
+#define BARRIER_FOR_ALL_MEMORY() __syncthreads()
 #define THREAD ((int)threadIdx.x)
 #define GROUP ((i64)blockIdx.x)
 #define FLOAT_FROM_BITS(bits) __uint_as_float((unsigned int)(bits))
@@ -18,6 +19,10 @@
 #define KERNEL(name)                                                  \
   static __global__ __launch_bounds__(kThreads) void matcheck_##name( \
       const u8* x_base, const u8* y_base, u8* out_base, const Launch launch)
+#define TASK_KERNEL(name) KERNEL(name)
+#define BUFFER_PARAMETERS int
+#define BUFFERS 0
+#define ADDRESS(place) ((u8*)(place).offset)
 #define FUNCTION(name) reinterpret_cast<const void*>(matcheck_##name),
 
 namespace matcheck::detail::kernels {

@@ -5,6 +5,7 @@
 
 #include "matcheck/backend/detail/split_rows.h"
 #include "matcheck/core/detail/encode.h"
+#include "matcheck/verify/detail/screen/screen_job.h"
 
 namespace matcheck::detail {
 namespace {
@@ -77,7 +78,7 @@ void DeviceSession::open(std::string_view call, const Allocator& allocator,
 void DeviceSession::close() noexcept {
   transfers_.close();
   readbacks_.clear();
-  table_ = total_ = std::nullopt;
+  total_ = std::nullopt;
   is_open_ = has_total_ = false;
 }
 
@@ -117,39 +118,128 @@ std::string_view DeviceSession::unsupported_reason(const Matrix& x, JobKind kind
   return reason.empty() ? unsupported_address_reason(x) : reason;
 }
 
-Result<Matrix> DeviceSession::send_coefficients(const float* coefficients, std::int64_t columns) {
-  Result<Matrix> line = workspace_.take_lines(DType::kF32, 1, columns);
-  if (!line) return line;
-  MATCHECK_TRY(transfers_.send(Address::of(*line), line->row_stride_bytes, [&](std::byte* staged) {
-    std::memcpy(staged, coefficients, static_cast<std::size_t>(line->row_stride_bytes));
-  }));
-  return line;
+Result<Address> DeviceSession::send(std::span<const std::byte> bytes) {
+  const auto size = static_cast<std::int64_t>(bytes.size());
+  if (is_capturing_) {
+    // A copy inside the graph would be repeated by every launch.
+    const Result<Handle> memory = runtime_.allocate(bytes.size());
+    if (!memory) return memory.status();
+    transfers_.retain(*memory);
+    MATCHECK_TRY(runtime_.upload_now({memory->get(), 0}, bytes.data(), bytes.size()));
+    return Address{memory->get(), 0};
+  }
+  Result<Address> place = workspace_.take(size);
+  if (!place) return place;
+  MATCHECK_TRY(transfers_.send(
+      *place, size, [&](std::byte* staged) { std::copy(bytes.begin(), bytes.end(), staged); }));
+  return place;
 }
 
-Matrix DeviceSession::upload_coefficients(const float* coefficients, std::int64_t columns,
-                                          Stream& stream) noexcept {
-  Result<Matrix> line = Matrix();
-  attempt(stream, [&] { return (line = send_coefficients(coefficients, columns)).status(); });
-  return *line;
+/// A large job goes in parts, which bounds its workspace.
+void DeviceSession::screen_in_parts(ScreenJob job, Stream& stream) noexcept {
+  constexpr std::int64_t kWorkspaceBytes = 1 << 26;
+  // The sums of one element, or of one group of a row, in all the forms that they pass through.
+  constexpr std::int64_t kBytesOfSums = 64;
+  const std::int64_t n = job.problem.geometry.n;
+  const std::int64_t row_bytes =
+      kBytesOfSums * (job.kind == ScreenJob::Kind::kExhaustive ? n : job.groups + 1);
+  const ScreenJob::Part whole = job.part;
+  const std::int64_t rows = std::clamp<std::int64_t>(kWorkspaceBytes / row_bytes, 1, whole.rows);
+  const bool derives_each = job.kind == ScreenJob::Kind::kUnprepared && !job.shares_b();
+  const std::int64_t products = std::max<std::int64_t>(
+      kWorkspaceBytes / (rows * row_bytes + job.sentinels.count * kBytesOfSums +
+                         (derives_each ? job.derived_bytes() + n * kBytesOfSums : 0)),
+      1);
+  for (std::int64_t product = 0; product < whole.products; product += products) {
+    for (std::int64_t row = 0; row < whole.rows && stream.status.ok(); row += rows) {
+      if (stream.is_interrupted()) return;
+      job.part = {row, std::min(rows, whole.rows - row), product,
+                  std::min(products, whole.products - product)};
+      run(stream, [&] { return runtime_.screen({&job, 1}, *this, workspace_); });
+      job.accumulates = true;
+    }
+  }
+}
+
+void DeviceSession::screen(std::span<const ScreenJob> jobs, Stream& stream) noexcept {
+  // An entry that adds up calls would take each part for one.
+  if (jobs.size() == 1 && !jobs.front().accumulates) return screen_in_parts(jobs.front(), stream);
+  run(stream, [&] { return runtime_.screen(jobs, *this, workspace_); });
+}
+
+Matrix DeviceSession::take(std::int64_t bytes, Stream& stream) noexcept {
+  Result<Address> place = Address();
+  attempt(stream, [&] { return (place = workspace_.take(bytes)).status(); });
+  return {place->base, place->offset_bytes, DType::kU8, 1, bytes, bytes, 1};
+}
+
+Matrix DeviceSession::keep(std::int64_t bytes, Stream& stream) noexcept {
+  if (bytes > kept_bytes_) {
+    // Freeing the old block could wait for the device.
+    const std::int64_t grown = std::max(bytes, 2 * kept_bytes_);
+    std::shared_ptr<const void> block = allocate(grown, stream);
+    if (!block) return {};
+    kept_.push_back(std::move(block));
+    kept_bytes_ = grown;
+  }
+  return {kept_.back().get(), 0, DType::kU8, 1, bytes, bytes, 1};
+}
+
+std::shared_ptr<const void> DeviceSession::allocate(std::int64_t bytes, Stream& stream) noexcept {
+  Result<Handle> memory = Handle();
+  attempt(stream, [&] {
+    return (memory = runtime_.allocate(static_cast<std::size_t>(bytes + kSlackBytes))).status();
+  });
+  return *memory;
+}
+
+void DeviceSession::zero(const Matrix& bytes, Stream& stream) noexcept {
+  attempt(stream, [&] {
+    const auto size = static_cast<std::size_t>(bytes.columns);
+    if (is_capturing_)
+      return runtime_.upload_now(Address::of(bytes), std::vector<std::byte>(size).data(), size);
+    return transfers_.send(Address::of(bytes), bytes.columns,
+                           [&](std::byte* staged) { std::memset(staged, 0, size); });
+  });
+}
+
+const std::byte* DeviceSession::download(std::string_view name, const TensorView& bytes,
+                                         Stream& stream) noexcept {
+  admit(name, bytes, stream);
+  const std::byte* first = nullptr;
+  attempt(stream, [&] {
+    return on_host({bytes.data, bytes.offset_bytes, DType::kU8, 1, bytes.shape[0], 0, 1},
+                   "quantised values, which only the host decodes",
+                   [&](const Matrix& copy) { first = copy.at(0, 0); });
+  });
+  return first;
+}
+
+bool DeviceSession::has_finished(Stream& stream) noexcept {
+  Result<bool> has_passed = false;
+  attempt(stream, [&] { return (has_passed = transfers_.has_passed()).status(); });
+  return *has_passed;
 }
 
 Status DeviceSession::project_one(const ProjectJob& job, Stream& stream) {
   if (const std::string_view reason = unsupported_reason(job.x, JobKind::kProduct);
-      !reason.empty() && job.device_coefficients == nullptr) {
+      !reason.empty()) {
     return on_host(job.x, reason, [&](const Matrix& x) {
       host_.project({x, job.coefficients, job.groups, job.sums, job.norms}, stream);
     });
   }
-  const Result<Matrix> coefficients = job.device_coefficients != nullptr
-                                          ? *job.device_coefficients
-                                          : send_coefficients(job.coefficients, job.x.columns);
-  if (!coefficients) return coefficients.status();
+  Matrix coefficients = Matrix::lines(DType::kF32, 1, job.x.columns);
+  const Result<Address> place = send(std::as_bytes(std::span(
+      job.coefficients, static_cast<std::size_t>(round_up(job.x.columns, kCoefficientPadding)))));
+  if (!place) return place.status();
+  coefficients.base = place->base;
+  coefficients.offset_bytes = place->offset_bytes;
   const std::int64_t count = ProjectLines(job.groups).count;
   for (std::int64_t first = 0; first < job.x.rows; first += rows_at_once(count)) {
     const ProjectJob part = job.take_rows(first, std::min(rows_at_once(count), job.x.rows - first));
     MATCHECK_TRY(
         compute_lines(part, sum_dtype(job.x.dtype), count, part.x.rows, [&](const Matrix& lines) {
-          return runtime_.project(part.x, *coefficients, job.groups, lines, workspace_);
+          return runtime_.project(part.x, coefficients, job.groups, lines, workspace_);
         }));
   }
   return {};
@@ -161,61 +251,19 @@ void DeviceSession::project(const ProjectJob& job, Stream& stream) noexcept {
   }
 }
 
-Matrix DeviceSession::encode(const Matrix& b, const Matrix& coefficients, int groups,
-                             double* squared_norm, Stream& stream) noexcept {
-  const ProjectLines layout(groups);
-  attempt(stream, [&]() -> Status {
-    if (!table_) {
-      const Result<Matrix> lines = workspace_.take_lines(sum_dtype(b.dtype), layout.count, b.rows);
-      if (!lines) return lines.status();
-      table_ = *lines;
-    }
-    *squared_norm = 0;
-    if (b.rows == 0) return {};
-    const Matrix norms = table_->take_rows(groups, 1);
-    MATCHECK_TRY(runtime_.project(b, coefficients, groups, *table_, workspace_));
-    MATCHECK_TRY(
-        runtime_.column_maxima(table_->take_rows(layout.squares, groups), norms, workspace_));
-    return compute_lines(
-        NumberRequest{squared_norm}, norms.dtype, kMagnitudeLines, 1,
-        [&](const Matrix& lines) { return runtime_.magnitudes(norms, lines, workspace_); });
-  });
-  return table_.value_or(Matrix()).take_rows(0, groups + 1);
-}
-
-void DeviceSession::measure_columns(const Matrix& b, double* largest_sum, double* largest_value,
-                                    Stream& stream) noexcept {
-  run(stream, [&]() -> Status {
-    const Result<Matrix> columns =
-        workspace_.take_lines(widest_dtype(), kMagnitudeLines, b.columns);
-    if (!columns) return columns.status();
-    MATCHECK_TRY(runtime_.magnitudes(b.transposed(), *columns, workspace_));
-    for (const auto line : {kMagnitudeSum, kMagnitudeMax}) {
-      MATCHECK_TRY(compute_lines(
-          NumberRequest{line == kMagnitudeSum ? largest_sum : largest_value, kMagnitudeMax},
-          widest_dtype(), kMagnitudeLines, 1, [&](const Matrix& lines) {
-            return runtime_.magnitudes(columns->take_rows(line, 1), lines, workspace_);
-          }));
-    }
-    return {};
-  });
-}
-
 Status DeviceSession::apply_one(const ApplyJob& job, Stream& stream) {
   const ChecksumTable& table = job.table;
-  const bool is_on_device = job.device_table != nullptr;
   if (const std::string_view reason = unsupported_reason(job.a, JobKind::kProduct);
-      !reason.empty() && !is_on_device) {
+      !reason.empty()) {
     return on_host(job.a, reason, [&](const Matrix& a) {
       host_.apply({a, table, job.sums, job.term_norms, job.row_norms}, stream);
     });
   }
   const Result<Matrix> table_lines =
-      is_on_device ? *job.device_table
-                   : workspace_.take_lines(table.dtype, table.groups + 1, table.depth);
+      workspace_.take_lines(table.dtype, table.groups + 1, table.depth);
   if (!table_lines) return table_lines.status();
   MATCHECK_TRY(transfers_.send(Address::of(*table_lines),
-                               is_on_device ? 0 : table_lines->rows * table_lines->row_stride_bytes,
+                               table_lines->rows * table_lines->row_stride_bytes,
                                [&](std::byte* staged) { table.write_lines(staged); }));
   const std::int64_t count = table.groups + kApplyLines;
   for (std::int64_t first = 0; first < job.a.rows; first += rows_at_once(count)) {
@@ -231,14 +279,6 @@ void DeviceSession::apply(const ApplyJob& job, Stream& stream) noexcept {
   for (std::int64_t index = 0; index < job.batch.count; ++index) {
     run(stream, [&] { return apply_one(job.take_matrix(index), stream); });
   }
-}
-
-void DeviceSession::sample(const SampleJob& job, Stream& stream) noexcept {
-  run(stream, [&] {
-    return compute_lines(
-        job, sum_dtype(job.a.dtype), kDotLines, job.a.rows * job.b.columns,
-        [&](const Matrix& lines) { return runtime_.dots(job.a, job.b, lines, workspace_); });
-  });
 }
 
 void DeviceSession::recompute(const RecomputeJob& job, Stream& stream) noexcept {

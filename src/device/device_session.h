@@ -11,7 +11,7 @@ namespace matcheck::detail {
 
 /// The backend of every device. It sends each job to the vendor's `Runtime`. If that cannot read a
 /// tensor, it downloads the tensor and runs the job on the host's backend instead.
-class DeviceSession final : public Session {
+class DeviceSession final : public Session, private Sender {
  public:
   DeviceSession(Runtime& runtime, Workspace& workspace, Backend& host) noexcept
       : runtime_(runtime), workspace_(workspace), host_(host), transfers_(runtime) {}
@@ -32,13 +32,14 @@ class DeviceSession final : public Session {
                                                     JobKind kind) noexcept override;
   void defer() noexcept override { transfers_.defer(); }
   void submit(Stream& stream) noexcept override;
+  [[nodiscard]] bool has_finished(Stream& stream) noexcept override;
+  [[nodiscard]] bool is_capturing() const noexcept override { return is_capturing_; }
   void retain(std::shared_ptr<const void> memory) noexcept override {
     transfers_.retain(std::move(memory));
   }
 
   void project(const ProjectJob& job, Stream& stream) noexcept override;
   void apply(const ApplyJob& job, Stream& stream) noexcept override;
-  void sample(const SampleJob& job, Stream& stream) noexcept override;
   void recompute(const RecomputeJob& job, Stream& stream) noexcept override;
   void difference(const DifferenceJob& job, Stream& stream) noexcept override;
   void magnitudes(const MagnitudeJob& job, Stream& stream) noexcept override;
@@ -47,12 +48,14 @@ class DeviceSession final : public Session {
   void store_total(const Matrix& result, Stream& stream) noexcept override;
   void fetch(const Matrix& x, double* values, Stream& stream) noexcept override;
   void fetch_bytes(const Matrix& x, std::byte* bytes, Stream& stream) noexcept override;
-  [[nodiscard]] Matrix upload_coefficients(const float* coefficients, std::int64_t columns,
-                                           Stream& stream) noexcept override;
-  [[nodiscard]] Matrix encode(const Matrix& b, const Matrix& coefficients, int groups,
-                              double* squared_norm, Stream& stream) noexcept override;
-  void measure_columns(const Matrix& b, double* largest_sum, double* largest_value,
-                       Stream& stream) noexcept override;
+  void screen(std::span<const ScreenJob> jobs, Stream& stream) noexcept override;
+  [[nodiscard]] Matrix take(std::int64_t bytes, Stream& stream) noexcept override;
+  [[nodiscard]] Matrix keep(std::int64_t bytes, Stream& stream) noexcept override;
+  [[nodiscard]] std::shared_ptr<const void> allocate(std::int64_t bytes,
+                                                     Stream& stream) noexcept override;
+  void zero(const Matrix& bytes, Stream& stream) noexcept override;
+  [[nodiscard]] const std::byte* download(std::string_view name, const TensorView& bytes,
+                                          Stream& stream) noexcept override;
   [[nodiscard]] std::shared_ptr<const void> store(std::span<const std::byte> bytes,
                                                   Stream& stream) noexcept override;
   [[nodiscard]] bool finish(Stream& stream) noexcept override;
@@ -81,7 +84,8 @@ class DeviceSession final : public Session {
   [[nodiscard]] DType widest_dtype() const noexcept {
     return runtime_.has_f64() ? DType::kF64 : DType::kF32;
   }
-  Result<Matrix> send_coefficients(const float* coefficients, std::int64_t columns);
+  Result<Address> send(std::span<const std::byte> bytes) override;
+  void screen_in_parts(ScreenJob job, Stream& stream) noexcept;
   Status add_piece_to_total(const Matrix& piece);
   Status fetch_block(const Matrix& x, FetchRequest request, Stream& stream);
 
@@ -93,9 +97,10 @@ class DeviceSession final : public Session {
   std::string_view call_;
   bool is_open_ = false;
   bool is_capturing_ = false;
-  /// The table that `encode` derives and the running total, which keep their workspace until
-  /// `close`.
-  std::optional<Matrix> table_;
+  /// The last block serves `keep`, in this and later calls.
+  std::vector<std::shared_ptr<const void>> kept_;
+  std::int64_t kept_bytes_ = 0;
+  /// The running total, which keeps its workspace until `close`.
   std::optional<Matrix> total_;
   bool has_total_ = false;
 };

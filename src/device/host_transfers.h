@@ -51,6 +51,8 @@ class HostTransfers {
   Result<Matrix> download(const Matrix& x, std::string_view reason);
 
   Status wait() noexcept;
+  /// Requires `submit`.
+  Result<bool> has_passed() noexcept { return runtime_.has_passed(event_); }
   /// Lets later copies reuse the memory that `receive` gave.
   void release_received() noexcept { staging_.release_all(); }
 

@@ -3,6 +3,8 @@
 #include <bit>
 #include <type_traits>
 
+#include "device/screen_launches.h"
+#include "device/workspace.h"
 #include "matcheck/backend/detail/tolerance_band.h"
 
 namespace matcheck::detail {
@@ -20,12 +22,6 @@ static_assert(has_code(DType::kF32, kernels::kCodeF32) &&
 static_assert(kernels::kChunk == ChecksumTable::kBandGroups &&
               Matrix::kLinePadding % kernels::kChunk == 0 && kDifferenceLines == 8 &&
               kDotLines == 4);
-
-kernels::Source source_of(const Matrix& x) {
-  const DType part = part_dtype(x.dtype);
-  return {x.offset_bytes, x.row_stride_bytes, x.column_stride_bytes, static_cast<int>(part),
-          size_bytes(part)};
-}
 
 KernelLaunch plan(Kernel kernel, std::int64_t work_groups, const Matrix& x, const Matrix& y,
                   const Matrix& out, std::int64_t width) {
@@ -48,9 +44,7 @@ KernelLaunch plan(Kernel kernel, std::int64_t work_groups, const Matrix& x, cons
 
 KernelLaunch plan_tiles(Kernel kernel, const Matrix& x, const Matrix& y, const Matrix& lines,
                         std::int64_t groups) {
-  // Eight threads of four rows each read 64 bytes of a 16-bit column.
-  const std::int64_t row_threads =
-      x.has_contiguous_columns() && !x.has_contiguous_rows() && x.rows >= 32 ? 8 : 1;
+  const std::int64_t row_threads = row_threads_for(x);
   const std::int64_t tiles = ceil_div(x.rows, kernels::kThreadRows * row_threads);
   KernelLaunch launch =
       plan(kernel, tiles * ceil_div(groups, kernels::kChunk), x, y, lines, groups);
@@ -74,12 +68,39 @@ void set_rules(const DifferenceRules& rules, kernels::Launch& arguments) {
 
 }  // namespace
 
+kernels::Source source_of(const Matrix& x) {
+  const DType part = part_dtype(x.dtype);
+  return {x.offset_bytes, x.row_stride_bytes, x.column_stride_bytes, static_cast<int>(part),
+          size_bytes(part)};
+}
+
+std::int64_t row_threads_for(const Matrix& x) {
+  // Eight threads of four rows each read 64 bytes of a 16-bit column.
+  return x.has_contiguous_columns() && !x.has_contiguous_rows() && x.rows >= 32 ? 8 : 1;
+}
+
 std::string_view KernelRuntime::unsupported_reason(DType dtype, JobKind kind) const noexcept {
   if (has_f64()) return "";
   if (part_dtype(dtype) == DType::kF64) return "f64, which the device lacks";
   return is_integer(dtype) && kind == JobKind::kProduct
              ? "exact sums, for which the device lacks f64"
              : "";
+}
+
+Status KernelRuntime::screen(std::span<const ScreenJob> jobs, Sender& sender,
+                             Workspace& workspace) noexcept {
+  while (!jobs.empty()) {
+    const Workspace::Scope scope(workspace);
+    const DType dtype = jobs.front().dtype;
+    ScreenLaunches launches(dtype, device().kind != DeviceKind::kOpenCl, workspace);
+    for (; !jobs.empty() && jobs.front().dtype == dtype && launches.has_room();
+         jobs = jobs.subspan(1))
+      MATCHECK_TRY(launches.add(jobs.front()));
+    const Result<std::vector<KernelLaunch>> planned = launches.finish(sender);
+    MATCHECK_TRY(planned.status());
+    for (const KernelLaunch& next : *planned) MATCHECK_TRY(launch(next));
+  }
+  return {};
 }
 
 Status KernelRuntime::project(const Matrix& x, const Matrix& coefficients, int groups,
@@ -90,11 +111,6 @@ Status KernelRuntime::project(const Matrix& x, const Matrix& coefficients, int g
 Status KernelRuntime::apply(const Matrix& a, const Matrix& table, const Matrix& lines,
                             Workspace& /*workspace*/) noexcept {
   return launch(plan_tiles(Kernel::kApply, a, table, lines, table.rows - 1));
-}
-
-Status KernelRuntime::column_maxima(const Matrix& x, const Matrix& line,
-                                    Workspace& /*workspace*/) noexcept {
-  return launch(plan(Kernel::kColumnMaxima, ceil_div(x.columns, kernels::kThreads), x, x, line, 1));
 }
 
 Status KernelRuntime::dots(const Matrix& a, const Matrix& b, const Matrix& lines,

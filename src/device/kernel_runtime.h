@@ -7,6 +7,10 @@
 
 namespace matcheck::detail {
 
+kernels::Source source_of(const Matrix& x);
+/// As in kernels::Launch.
+std::int64_t row_threads_for(const Matrix& x);
+
 /// The computations of a device that can run src/kernels/.
 class KernelRuntime : public Runtime {
  public:
@@ -14,9 +18,10 @@ class KernelRuntime : public Runtime {
   [[nodiscard]] bool can_gather(DType /*dtype*/) const noexcept final { return true; }
   [[nodiscard]] std::string_view unsupported_reason(DType dtype, JobKind kind) const noexcept final;
 
+  Status screen(std::span<const ScreenJob> jobs, Sender& sender,
+                Workspace& workspace) noexcept final;
   Status project(const Matrix& x, const Matrix& coefficients, int groups, const Matrix& lines,
                  Workspace& workspace) noexcept final;
-  Status column_maxima(const Matrix& x, const Matrix& line, Workspace& workspace) noexcept final;
   Status apply(const Matrix& a, const Matrix& table, const Matrix& lines,
                Workspace& workspace) noexcept final;
   Status dots(const Matrix& a, const Matrix& b, const Matrix& lines,
@@ -36,6 +41,8 @@ class KernelRuntime : public Runtime {
     const void* y;
     const void* out;
     kernels::Launch arguments;
+    /// For the kernels that take tasks, on a device without addresses.
+    std::span<const void* const> buffers = {};
   };
 
  protected:

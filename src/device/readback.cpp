@@ -11,15 +11,10 @@ constexpr std::string_view kOutOfRange = "values whose squares leave the device'
 
 struct ReadbackDecoder {
   Status operator()(const ProjectJob& job) const {
-    const bool may_download = job.device_coefficients == nullptr;
     for (std::int64_t row = 0; row < job.x.rows; ++row) {
       double* const sums = job.sums + row * job.groups;
       double* const norms = job.norms + row * job.groups;
-      if (read_projection({lines, row}, job.groups, !may_download, sums, norms)) continue;
-      if (!may_download) {
-        std::fill_n(norms, job.groups, kUnmeasured);
-        continue;
-      }
+      if (read_projection({lines, row}, job.groups, sums, norms)) continue;
       const Result<Matrix> x = transfers.download(job.x.take_rows(row, 1), kOutOfRange);
       if (!x) return x.status();
       host.project({*x, job.coefficients, job.groups, sums, norms}, stream);
@@ -34,18 +29,10 @@ struct ReadbackDecoder {
                            job.row_norms[row])) {
         continue;
       }
-      job.row_norms[row] = kUnmeasured;
-      if (job.device_table != nullptr) continue;
       const Result<Matrix> a = transfers.download(job.a.take_rows(row, 1), kOutOfRange);
       if (!a) return a.status();
       host.apply({*a, job.table, sums, job.term_norms + row, job.row_norms + row}, stream);
     }
-    return {};
-  }
-
-  Status operator()(const SampleJob& job) const {
-    for (std::int64_t index = 0; index < lines.columns; ++index)
-      job.results[index] = read_dot({lines, index});
     return {};
   }
 
@@ -88,7 +75,7 @@ struct ReadbackDecoder {
   }
 
   Status operator()(const NumberRequest& request) const {
-    *request.value = RowResults(lines, 0)[request.line];
+    *request.value = RowResults(lines, 0)[0];
     return {};
   }
 

@@ -12,7 +12,6 @@ namespace matcheck::detail {
 
 struct NumberRequest {
   double* value;
-  std::int64_t line = 0;
 };
 /// One of the two is set.
 struct FetchRequest {
@@ -23,8 +22,8 @@ struct FetchRequest {
 struct PendingReadback {
   /// In host memory.
   Matrix received;
-  std::variant<ProjectJob, ApplyJob, SampleJob, RecomputeJob, RowDifferenceJob, MagnitudeJob,
-               NumberRequest, FetchRequest>
+  std::variant<ProjectJob, ApplyJob, RecomputeJob, RowDifferenceJob, MagnitudeJob, NumberRequest,
+               FetchRequest>
       job;
 };
 

@@ -35,9 +35,8 @@ class RowResults {
 
 /// `size` is the row's sum of absolute values. Where the squares are out of range, it tells a row
 /// of zeros and a row with a NaN or an infinity, which need no second look, from one of finite
-/// numbers. With `accepts_bound`, a norm that overflowed is replaced by the size. That is never
-/// smaller, and is close when one element is huge, as after a flipped exponent bit.
-inline bool read_projection(const RowResults& row, int groups, bool accepts_bound, double* sums,
+/// numbers.
+inline bool read_projection(const RowResults& row, int groups, double* sums,
                             double* norms) noexcept {
   const ProjectLines layout(groups);
   double size = 0;
@@ -52,12 +51,7 @@ inline bool read_projection(const RowResults& row, int groups, bool accepts_boun
   }
   if (row.is_in_range(largest_squares) || (size == 0 && largest_sum == 0)) return true;
   // The row holds a NaN or an infinity, so it will not clear whatever its other norms are.
-  if (!is_finite(size)) return true;
-  if (!accepts_bound || largest_squares < 1 || !is_finite(largest_sum)) return false;
-  for (int g = 0; g < groups; ++g) {
-    if (!is_finite(norms[g])) norms[g] = kLargestCoefficient * size / kSizeScale;
-  }
-  return true;
+  return !is_finite(size);
 }
 
 /// Rows of zeros and rows with a NaN or an infinity are measured, though out of range.
@@ -73,11 +67,6 @@ inline bool read_application(const RowResults& row, int groups, double* sums, do
   if (!is_finite(size) || (size == 0 && largest_sum == 0)) return true;
   return row.is_in_range(squares) &&
          (row.is_in_range(terms) || is_nan(terms) || (terms == 0 && largest_sum == 0));
-}
-
-inline DotProduct read_dot(const RowResults& row) noexcept {
-  return {row[kDotSum], row[kDotTerms], std::sqrt(row[kDotSquares]),
-          row.is_in_range(row[kDotSquares])};
 }
 
 /// A device counts the elements outside a slightly narrower and a slightly wider tolerance. Only

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 
 #include "matcheck/backend/detail/jobs.h"
@@ -14,6 +15,7 @@
 namespace matcheck::detail {
 
 class Workspace;
+struct ScreenJob;
 
 /// A pointer, or a buffer handle, and a distance from it.
 struct Address {
@@ -29,6 +31,16 @@ struct Address {
 
 /// A vendor's object, with the deleter that frees it from any thread.
 using Handle = std::shared_ptr<void>;
+
+/// Brings bytes to the device for the work that is queued next, without waiting.
+class Sender {
+ public:
+  /// The address is aligned like workspace. A graph finds the bytes there at each launch.
+  virtual Result<Address> send(std::span<const std::byte> bytes) = 0;
+
+ protected:
+  ~Sender() = default;
+};
 
 /// A sum of |x| times this cannot overflow, so it tells a huge row from an infinite one.
 inline constexpr double kSizeScale = 0x1p-32;
@@ -102,6 +114,11 @@ class Runtime {
   /// Host memory with which copies do not wait.
   virtual Result<Handle> allocate_pinned(std::size_t bytes) noexcept = 0;
   virtual Status upload(Address to, const void* from, std::size_t bytes) noexcept = 0;
+  /// For a stream that is being captured: copies at once, and outside the graph.
+  virtual Status upload_now(Address /*to*/, const void* /*from*/, std::size_t /*bytes*/) noexcept {
+    return failure(StatusCode::kUnsupported, "stream",
+                   "it is being captured; expected a plain one");
+  }
   virtual Status download(void* to, Address from, std::size_t bytes) noexcept = 0;
   virtual Status synchronize() noexcept = 0;
   /// Marks this point of the stream, in `event` if that is set.
@@ -110,16 +127,16 @@ class Runtime {
   /// Whether the stream has got that far, without waiting. It is never so for a captured event.
   virtual Result<bool> has_passed(const Handle& /*event*/) noexcept { return false; }
 
+  /// The jobs' tensors are ones that the device can read. No two jobs have the same entry.
+  virtual Status screen(std::span<const ScreenJob> jobs, Sender& sender,
+                        Workspace& workspace) noexcept = 0;
   /// `coefficients` is one line of f32.
   virtual Status project(const Matrix& x, const Matrix& coefficients, int groups,
                          const Matrix& lines, Workspace& workspace) noexcept = 0;
-  /// Writes the largest value in each column of `x`, which is a Matrix::lines too.
-  virtual Status column_maxima(const Matrix& x, const Matrix& line,
-                               Workspace& workspace) noexcept = 0;
   /// `table` is what ChecksumTable::write_lines gives, in the dtype of `lines`.
   virtual Status apply(const Matrix& a, const Matrix& table, const Matrix& lines,
                        Workspace& workspace) noexcept = 0;
-  /// Only f64 lines need kDotPartials.
+  /// Only a device with f64 is asked, and for f64 lines.
   virtual Status dots(const Matrix& a, const Matrix& b, const Matrix& lines,
                       Workspace& workspace) noexcept = 0;
   virtual Status difference(const Matrix& output, const Matrix& reference,

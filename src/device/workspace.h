@@ -11,6 +11,9 @@
 
 namespace matcheck::detail {
 
+/// Ascend's operators may touch this much past a tensor.
+inline constexpr std::int64_t kSlackBytes = 64;
+
 /// Device memory, handed out like a stack. The stream's order lets a job reuse what an earlier job
 /// has released, although that one may not have run yet.
 class Workspace {
@@ -76,8 +79,6 @@ class Workspace {
 
  private:
   static constexpr std::int64_t kAlignmentBytes = 512;
-  /// Ascend's operators may touch this much past a tensor.
-  static constexpr std::int64_t kSlackBytes = 64;
   static constexpr std::int64_t kFirstBytes = 1 << 20;
 
   Runtime& runtime_;

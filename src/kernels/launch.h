@@ -13,6 +13,8 @@ enum {
   kChunk = 8,
   /// The partial sums of `dots`: a multiple of 16 and of 3, so that periodic terms show in them.
   kSumLanes = 48,
+  /// OpenCL has no addresses, so a launch takes this many buffers. Every device allows twice that.
+  kBuffers = 64,
 };
 
 /// DType's values.

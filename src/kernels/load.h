@@ -1,7 +1,7 @@
 // Reads elements of any dtype, stride and alignment as `real`, which is float or double.
 //
-// This file and kernels.h are both CUDA and OpenCL C. src/cuda/kernels.cu and src/opencl/prelude.cl
-// define the capitalised words.
+// The files of this folder are both CUDA and OpenCL C. src/cuda/kernels.cu and
+// src/opencl/prelude.cl define the capitalised words.
 
 typedef struct __attribute__((aligned(16))) {
   real v[kChunk];
@@ -10,6 +10,11 @@ typedef struct __attribute__((aligned(16))) {
 typedef struct __attribute__((aligned(16))) {
   float v[kChunk];
 } Coefficients;
+
+// What verify/detail/bounds/portable/ asks for. No device compiler is allowed to reorder sums.
+INLINE real opaque(real value) { return value; }
+INLINE bool is_finite(real value) { return isfinite(value); }
+INLINE real smallest_normal() { return REAL_FROM_BITS((u64)1 << (sizeof(real) == 8 ? 52 : 23)); }
 
 INLINE u64 load_bits(GLOBAL const u8* address, int bytes) {
   if (((size_t)address & (bytes - 1)) == 0) {
@@ -74,23 +79,29 @@ OUTLINE Chunk gather_chunk(GLOBAL const u8* first, i64 stride, int dtype, int it
   return chunk;
 }
 
+/// For bf16 and f16.
+INLINE Chunk unpack_chunk(uint4 loaded, int dtype) {
+  Chunk chunk;
+  const unsigned int pairs[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
+  if (dtype == kCodeBF16) {
+    UNROLL
+    for (int e = 0; e < kChunk; ++e) {
+      chunk.v[e] = FLOAT_FROM_BITS(e % 2 == 0 ? pairs[e / 2] << 16 : pairs[e / 2] & 0xffff0000);
+    }
+  } else {
+    UNROLL
+    for (int e = 0; e < kChunk; ++e) chunk.v[e] = float_from_half(pairs[e / 2] >> (e % 2 * 16));
+  }
+  return chunk;
+}
+
 /// The elements from `first` on. Those past `count` are zero.
 INLINE Chunk load_chunk(GLOBAL const u8* first, Source x, i64 count) {
   const bool is_vector =
       count >= kChunk && x.column_stride == x.item_bytes && ((size_t)first & 15) == 0;
   Chunk chunk;
   if (is_vector && (x.dtype == kCodeBF16 || x.dtype == kCodeF16)) {
-    const uint4 loaded = *(GLOBAL const uint4*)first;
-    const unsigned int pairs[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
-    if (x.dtype == kCodeBF16) {
-      UNROLL
-      for (int e = 0; e < kChunk; ++e) {
-        chunk.v[e] = FLOAT_FROM_BITS(e % 2 == 0 ? pairs[e / 2] << 16 : pairs[e / 2] & 0xffff0000);
-      }
-    } else {
-      UNROLL
-      for (int e = 0; e < kChunk; ++e) chunk.v[e] = float_from_half(pairs[e / 2] >> (e % 2 * 16));
-    }
+    chunk = unpack_chunk(*(GLOBAL const uint4*)first, x.dtype);
   } else if (is_vector && x.dtype == kCodeF32) {
     const Coefficients loaded = *(GLOBAL const Coefficients*)first;
     UNROLL

@@ -198,8 +198,12 @@ class OpenClRuntime final : public KernelRuntime {
       cl_mem buffer = buffer_of(base);
       MATCHECK_TRY(MATCHECK_CL(clSetKernelArg, kernel, position++, sizeof(cl_mem), &buffer));
     }
-    MATCHECK_TRY(
-        MATCHECK_CL(clSetKernelArg, kernel, position, sizeof(launch.arguments), &launch.arguments));
+    MATCHECK_TRY(MATCHECK_CL(clSetKernelArg, kernel, position++, sizeof(launch.arguments),
+                             &launch.arguments));
+    for (std::size_t slot = 0; !launch.buffers.empty() && slot < kernels::kBuffers; ++slot) {
+      cl_mem buffer = slot < launch.buffers.size() ? buffer_of(launch.buffers[slot]) : nullptr;
+      MATCHECK_TRY(MATCHECK_CL(clSetKernelArg, kernel, position++, sizeof(cl_mem), &buffer));
+    }
     const std::size_t threads = kernels::kThreads;
     const std::size_t all_threads = static_cast<std::size_t>(launch.work_groups) * threads;
     return MATCHECK_CL(clEnqueueNDRangeKernel, queue_, kernel, 1, nullptr, &all_threads, &threads,

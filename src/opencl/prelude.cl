@@ -22,6 +22,7 @@ typedef ulong u64;
 #define OUTLINE static __attribute__((noinline))
 #define UNROLL _Pragma("unroll")
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define BARRIER_FOR_ALL_MEMORY() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define THREAD ((int)get_local_id(0))
 #define GROUP ((i64)get_group_id(0))
 #define FLOAT_FROM_BITS(bits) as_float((uint)(bits))
@@ -29,6 +30,31 @@ typedef ulong u64;
 #define KERNEL(name)                                                             \
   __kernel __attribute__((reqd_work_group_size(64, 1, 1))) void matcheck_##name( \
       __global const u8* x_base, __global const u8* y_base, __global u8* out_base, Launch launch)
+
+// Memory has no addresses here, so the kernels that take tasks also take kBuffers buffers. Their
+// numbers are octal.
+#define EIGHT(X, high) \
+  X(high##0) X(high##1) X(high##2) X(high##3) X(high##4) X(high##5) X(high##6) X(high##7)
+#define EACH_BUFFER(X) \
+  EIGHT(X, 00)         \
+  EIGHT(X, 01) EIGHT(X, 02) EIGHT(X, 03) EIGHT(X, 04) EIGHT(X, 05) EIGHT(X, 06) EIGHT(X, 07)
+#define BUFFER_PARAMETER(number) , __global u8* buffer##number
+#define BUFFER_ARGUMENT(number) , buffer##number
+#define BUFFER_CASE(number) \
+  case number:              \
+    return buffer##number;
+#define BUFFER_PARAMETERS int no_buffer EACH_BUFFER(BUFFER_PARAMETER)
+#define BUFFERS 0 EACH_BUFFER(BUFFER_ARGUMENT)
+#define ADDRESS(place) (buffer_at((place).buffer, BUFFERS) + (place).offset)
+#define TASK_KERNEL(name)                                                          \
+  __kernel __attribute__((reqd_work_group_size(64, 1, 1))) void matcheck_##name(   \
+      __global const u8* x_base, __global const u8* y_base, __global u8* out_base, \
+      Launch launch EACH_BUFFER(BUFFER_PARAMETER))
+
+INLINE GLOBAL u8* buffer_at(i64 index, BUFFER_PARAMETERS) {
+  switch (index) { EACH_BUFFER(BUFFER_CASE) }
+  return 0;
+}
 
 /// vload_half is core OpenCL, and needs no cl_khr_fp16.
 INLINE float float_from_half(uint bits) {

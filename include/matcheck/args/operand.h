@@ -34,8 +34,9 @@ struct OperandState {
   /// The tensor's memory may be gone; its shape, dtype and device still hold.
   bool detached = false;
   SharedBlock checksums = {};
-  /// The copy of the checksums on the tensor's device.
+  /// The copy of the checksums on a device, which for quantised weights need not be the tensor's.
   std::shared_ptr<const void> resident = {};
+  Device resident_device = {};
   std::shared_ptr<const void> owner = {};
   /// If set, `tensor` is its as_decoded().
   OptionalQuantized quantized = {};

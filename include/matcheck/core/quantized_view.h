@@ -1,7 +1,7 @@
 #pragma once
 
 // Borrowed tensors whose elements are codes with scales. Like views, making one never fails: the
-// check that uses it validates it. They must lie in host memory.
+// check that uses it validates it. All parts lie on one device.
 
 #include <cstdint>
 #include <optional>
@@ -39,10 +39,11 @@ struct QuantizedPart {
 };
 
 /// The shape and strides count codes, not bytes.
-[[nodiscard]] constexpr QuantizedPart code_view(
-    const void* data, CodeType type, const Shape& shape, const Shape& strides = {},
-    NibbleOrder order = NibbleOrder::kLowFirst) noexcept {
-  QuantizedPart part = view(data, DType::kU8, shape, strides);
+[[nodiscard]] constexpr QuantizedPart code_view(const void* data, CodeType type, const Shape& shape,
+                                                const Shape& strides = {},
+                                                NibbleOrder order = NibbleOrder::kLowFirst,
+                                                Device device = {}) noexcept {
+  QuantizedPart part = view(data, DType::kU8, shape, strides, device);
   part.type = type;
   part.order = order;
   return part;
@@ -120,7 +121,8 @@ class QuantizedView {
 /// Contiguous MXFP4: e2m1 codes, low half first, and an e8m0 scale for every 32 along the last
 /// axis.
 [[nodiscard]] constexpr QuantizedView mxfp4(const void* codes, const void* scales,
-                                            const Shape& shape) noexcept {
+                                            const Shape& shape, Device device = {}) noexcept {
+  constexpr NibbleOrder kOrder = NibbleOrder::kLowFirst;
   constexpr std::int64_t kBlock = 32;
   Shape block = shape;
   Shape blocks = shape;
@@ -128,16 +130,18 @@ class QuantizedView {
     block[axis] = axis == shape.rank() - 1 ? kBlock : 1;
     blocks[axis] = shape[axis] / block[axis] + (shape[axis] % block[axis] > 0 ? 1 : 0);
   }
-  return quantized(code_view(codes, CodeType::kF4E2M1, shape),
-                   {.scales = code_view(scales, CodeType::kF8E8M0, blocks), .block = block});
+  return quantized(
+      code_view(codes, CodeType::kF4E2M1, shape, {}, kOrder, device),
+      {.scales = code_view(scales, CodeType::kF8E8M0, blocks, {}, kOrder, device), .block = block});
 }
 
 /// A factor in a foreign format. `line_strides_bytes` has an entry for each axis but the last;
 /// without it the blocks are contiguous.
 [[nodiscard]] constexpr QuantizedView block_view(const void* data, const BlockFormat& format,
                                                  const Shape& shape,
-                                                 const Shape& line_strides_bytes = {}) noexcept {
-  TensorView lines = view(data, DType::kU8, shape);
+                                                 const Shape& line_strides_bytes = {},
+                                                 Device device = {}) noexcept {
+  TensorView lines = view(data, DType::kU8, shape, {}, device);
   if (line_strides_bytes.rank() > 0) {
     lines.strides = line_strides_bytes;
     lines.strides.push_back(1);

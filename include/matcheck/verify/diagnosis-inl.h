@@ -7,6 +7,7 @@
 #include "matcheck/verify/detail/diagnose/diagnosis_text.h"
 #include "matcheck/verify/detail/diagnose/preset_guess.h"
 #include "matcheck/verify/detail/lower/call_rules.h"
+#include "matcheck/verify/detail/lower/quantized_copies.h"
 #include "matcheck/verify/diagnosis.h"
 #include "matcheck/verify/verify.h"
 
@@ -14,7 +15,7 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 
 /// Fills in the diagnosis, except for an arithmetic: for that it leaves guesses.
 inline Status examine(const Report& report, const Call& call, const Argument& output,
-                      const Problem& problem, Context& context, Diagnosis& diagnosis,
+                      Problem problem, Context& context, Diagnosis& diagnosis,
                       PresetGuess& guess) noexcept {
   const DefaultFloatEnvironment environment;
   const Precision precision = resolve_precision(
@@ -28,7 +29,11 @@ inline Status examine(const Report& report, const Call& call, const Argument& ou
     if (problem.is_quantized()) tiles = TileScratch(arena, problem.geometry.k, 1);
     misfits = arena.take<double>(problem.geometry.k);
   }));
-  Queue queue = open_queue(call.name, context, {&call.a, &call.b, call.read_bias(), &output});
+  Queue queue = open_queue(call.name, context, output.tensor.device,
+                           {call.plain_a(), call.plain_b(), call.read_bias(), &output});
+  QuantizedCopies copies;
+  copies.read_on_host(problem, queue);
+  MATCHECK_TRY(queue.status());
   queue.stream().tiles = tiles;
   Report unused;
   ReportBuilder builder(unused, 1);

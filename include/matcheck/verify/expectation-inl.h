@@ -6,6 +6,7 @@
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
 #include "matcheck/verify/detail/lower/call_rules.h"
+#include "matcheck/verify/detail/lower/quantized_copies.h"
 #include "matcheck/verify/detail/sum/expectation_state.h"
 #include "matcheck/verify/detail/sum/summer.h"
 #include "matcheck/verify/expectation.h"
@@ -22,9 +23,10 @@ inline Result<SharedBlock> build_expectation(const Operation& operation,
   if (!shape) return shape.status();
   MATCHECK_TRY(check_input_memory(call));
   MATCHECK_TRY(check_probe(call.name, options.groups, options.probe));
-  const Problem problem = lower_inputs(call, *shape);
+  Problem problem = lower_inputs(call, *shape);
   const Geometry& geometry = problem.geometry;
   MATCHECK_TRY(check_is_supported(call.name, call.b, geometry.k, geometry.n, context));
+  MATCHECK_TRY(check_has_backend(call.name, call.a, context));
   MATCHECK_TRY(check_work(call, problem, Depth::kScreen, /*reads_c=*/false));
 
   const OutputSpec output = output_spec(call, *shape);
@@ -37,12 +39,16 @@ inline Result<SharedBlock> build_expectation(const Operation& operation,
     summer.divide_results(arena);
   });
   if (!block) return block.status();
-  Queue queue = open_queue(call.name, context, {&call.a, &call.b, call.read_bias()});
+  Queue queue = open_queue(call.name, context, output.device,
+                           {call.plain_a(), call.plain_b(), call.read_bias()});
+  QuantizedCopies copies;
+  copies.read_on_host(problem, queue, /*has_b=*/!call.weights.checksums);
   MATCHECK_TRY(divide_scratch(call.name, context, [&](Arena& arena) {
     summer.divide_scratch(arena);
     if (problem.is_quantized()) queue.stream().tiles = TileScratch(arena, geometry.k, probe.groups);
   }));
-  if (!summer.sum_all(queue) || !queue.finish()) return queue.status();
+  if (!queue.status().ok() || !summer.sum_all_inputs(queue) || !queue.finish())
+    return queue.status();
   new (home)
       ExpectationState{output, geometry, product_facts(call, problem), probe, summer.store()};
   return block;

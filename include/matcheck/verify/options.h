@@ -61,6 +61,9 @@ struct VerifyOptions {
   /// Caps the time spent on suspects; each element costs one dot product. Rows beyond the cap are
   /// judged by checksum alone, which may end in kInconclusive, and does under Depth::kExhaustive.
   std::int64_t max_recomputed_elements = std::numeric_limits<std::int64_t>::max();
+  /// The share of the rows that is checked, above 0 and up to 1; at least one row. `seed` picks
+  /// them, also with prepared weights, and consecutive seeds take all rows in turn.
+  double row_share = 1;
 };
 
 struct PrepareOptions {

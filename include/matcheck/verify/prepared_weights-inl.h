@@ -8,7 +8,7 @@
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
 #include "matcheck/verify/detail/lower/call_rules.h"
-#include "matcheck/verify/detail/lower/problem.h"
+#include "matcheck/verify/detail/lower/quantized_copies.h"
 #include "matcheck/verify/detail/sum/device_checksums.h"
 #include "matcheck/verify/detail/sum/summer.h"
 #include "matcheck/verify/prepared_weights.h"
@@ -58,8 +58,7 @@ inline Result<PreparedWeights> prepare(Preparation preparation, const Operand& o
 
   const ProbeOptions probe = ProbeOptions::from(options, tensor.device.kind);
   const Spread sentinels = sentinel_columns(tensor.dtype, geometry.n, probe);
-  Matrix copy = Matrix::lines(tensor.dtype, sentinels.count, geometry.k);
-  copy.row_stride_bytes = geometry.k * copy.column_stride_bytes;
+  Matrix copy = Matrix::dense(tensor.dtype, sentinels.count, geometry.k);
   copy.is_on_host = true;
   PreparedChecksums* home = nullptr;
   Checksums checksums;
@@ -71,7 +70,9 @@ inline Result<PreparedWeights> prepare(Preparation preparation, const Operand& o
   });
   if (!block) return block.status();
   const Argument bias_argument = {"bias", options.bias ? *options.bias : tensor};
-  Queue queue = open_queue(call, context, {&weights, options.bias ? &bias_argument : nullptr});
+  Queue queue = open_queue(
+      call, context, tensor.device,
+      {quantized != nullptr ? nullptr : &weights, options.bias ? &bias_argument : nullptr});
   Encoder::Scratch scratch;
   Encoding encoding;
   MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
@@ -82,8 +83,12 @@ inline Result<PreparedWeights> prepare(Preparation preparation, const Operand& o
 
   PreparedChecksums& prepared = *new (home) PreparedChecksums();
   prepared.b = as_weights(tensor, geometry, is_linear).first;
-  Matrix b = prepared.b;
-  b.bind(quantized);
+  Problem problem = {.b = {prepared.b}};
+  const Matrix& b = problem.b.first;
+  problem.b.first.bind(quantized);
+  QuantizedCopies copies;
+  copies.read_on_host(problem, queue);
+  MATCHECK_TRY(queue.status());
   const auto hint_for = [&](std::int64_t, std::optional<BiasHint>& hint) {
     if (options.bias)
       hint = {as_output(*options.bias, geometry).first, 1 / options.activation_rms,
@@ -107,9 +112,15 @@ inline Result<PreparedWeights> prepare(Preparation preparation, const Operand& o
     const ByteRange range = is_empty(memory.shape) ? ByteRange{} : *byte_range(memory);
     prepared.b_start = static_cast<const std::byte*>(memory.data) + range.begin;
     prepared.b_bytes = range.end - range.begin;
-  } else {
+  }
+  // A runtime's kernels often have quantised weights in a layout of their own, so those on the host
+  // serve the context's device too.
+  const std::shared_ptr<Accelerator>& accelerator = ContextAccess::accelerator(context);
+  if (accelerator && (queue.session() != nullptr || quantized != nullptr)) {
+    state.resident_device = accelerator->device();
+    Queue device = open_queue(call, context, state.resident_device, {});
     const Result<std::shared_ptr<const void>> resident =
-        copy_to_device(call, prepared, queue, context);
+        copy_to_device(call, prepared, device, context);
     if (!resident) return resident.status();
     state.resident = *resident;
   }

@@ -88,10 +88,15 @@ MATCHECK_API std::string to_string(const Report& report) {
   const std::string body = report.verdict == Verdict::kPass   ? detail::describe_pass(report)
                            : report.verdict == Verdict::kFail ? detail::describe_failure(report)
                                                               : detail::describe_doubt(report);
-  return fmt::format(
-      "{}: {} {}: {}\n  seed {}, groups {}, suspect rows {}, backend {}{}", name_of(report.verdict),
-      name_of(report.operation), detail::ShapeText{report.shape}, body, report.seed, report.groups,
-      report.suspect_rows, report.backend, detail::describe_transfers(report.transfers));
+  const std::string share =
+      report.checked_share < 1
+          ? fmt::format(", {}% of its rows", detail::NumberText{100 * report.checked_share, 3})
+          : "";
+  return fmt::format("{}: {} {}{}: {}\n  seed {}, groups {}, suspect rows {}, backend {}{}",
+                     name_of(report.verdict), name_of(report.operation),
+                     detail::ShapeText{report.shape}, share, body, report.seed, report.groups,
+                     report.suspect_rows, report.backend,
+                     detail::describe_transfers(report.transfers));
 }
 
 }  // namespace matcheck::inline MATCHECK_MODE

@@ -123,6 +123,9 @@ struct [[nodiscard]] Report {
   std::int64_t suspect_rows = 0;
   std::int64_t recomputed_elements = 0;
   Transfers transfers = {};
+  /// The share of the output's rows that VerifyOptions::row_share chose. The verdict and
+  /// `detectable_error` say nothing about the others.
+  double checked_share = 1;
 
   [[nodiscard]] bool ok() const noexcept { return verdict == Verdict::kPass; }
 };

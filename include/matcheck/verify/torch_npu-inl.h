@@ -81,10 +81,7 @@ Status apply_torch_npu_rule(const Operation& operation, const TensorView& c, con
   problem.c = as_output(c, problem.geometry);
   MATCHECK_TRY(in_call(kTorchNpuCall, check_work(call, problem, Depth::kScreen, /*reads_c=*/true)));
   Queue queue = open_queue(kTorchNpuCall, context, {&call.a, &call.b, &output});
-  TorchNpuRule rule(
-      problem,
-      queue.session() != nullptr &&
-          find_unsupported_reason(queue, JobKind::kProduct, {&call.a, &call.b, &output}).empty());
+  TorchNpuRule rule(problem);
   MATCHECK_TRY(divide_scratch(kTorchNpuCall, context, [&](Arena& arena) { rule.divide(arena); }));
   if (const DefaultFloatEnvironment environment;
       !rule.flag_rows(queue, without_last_axis(c.shape), report)) {

@@ -39,6 +39,11 @@ struct Call {
   [[nodiscard]] const QuantizedState* quantized_b() const noexcept {
     return weights.quantized ? &*weights.quantized : nullptr;
   }
+  /// Null for a quantised factor.
+  [[nodiscard]] const Argument* plain_a() const noexcept { return input.quantized ? nullptr : &a; }
+  [[nodiscard]] const Argument* plain_b() const noexcept {
+    return weights.quantized ? nullptr : &b;
+  }
   [[nodiscard]] bool has_quantized_factor() const noexcept {
     return quantized_a() != nullptr || quantized_b() != nullptr;
   }

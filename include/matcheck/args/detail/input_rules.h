@@ -155,7 +155,8 @@ inline Result<Shape> check_inputs(const Call& call) noexcept {
   }
   MATCHECK_TRY(check_layout(call.name, call.a));
   MATCHECK_TRY(check_layout(call.name, call.b));
-  MATCHECK_TRY(check_device(call.name, call.b, call.a.tensor.device));
+  if (!call.weights.resident || call.weights.resident_device != call.a.tensor.device)
+    MATCHECK_TRY(check_device(call.name, call.b, call.a.tensor.device));
   if (call.bias) {
     MATCHECK_TRY(check_layout(call.name, *call.bias));
     MATCHECK_TRY(check_device(call.name, *call.bias, call.a.tensor.device));

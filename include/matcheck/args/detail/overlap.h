@@ -70,10 +70,11 @@ class BoundedSum {
   int work_left_ = 1 << 16;
 };
 
-/// Requires views that passed check_layout and are on one device.
+/// Requires views that passed check_layout.
 inline bool share_memory(const TensorView& left, const TensorView& right) noexcept {
   if (is_empty(left.shape) || is_empty(right.shape)) return false;
   // OpenCL's buffer handles are not addresses: different handles are different memory.
+  if (left.device != right.device) return false;
   if (left.device.kind == DeviceKind::kOpenCl && left.data != right.data) return false;
   const auto distance = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(right.data) -
                                                   reinterpret_cast<std::uintptr_t>(left.data));

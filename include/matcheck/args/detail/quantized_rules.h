@@ -69,7 +69,7 @@ inline Status check_parameter(std::string_view call, std::string_view name,
   if (part.is_constant) return {};
   const Argument argument = {name, part.tensor};
   MATCHECK_TRY(check_layout(call, argument));
-  MATCHECK_TRY(check_is_on_host(call, argument));
+  MATCHECK_TRY(check_device(call, argument, state.codes.tensor.device));
   MATCHECK_TRY(check_part_type(call, argument, part));
   if (is_complex(part.tensor.dtype) || part.tensor.dtype == DType::kBool) {
     return invalid(call, "{} has no real numbers; expected floats or integers", argument);
@@ -120,7 +120,6 @@ MATCHECK_RARE inline Status check_quantized_layout(std::string_view call, std::s
                                                    const QuantizedState& state) noexcept {
   const Argument codes = {name, state.codes.tensor};
   MATCHECK_TRY(check_layout(call, codes));
-  MATCHECK_TRY(check_is_on_host(call, codes));
   MATCHECK_TRY(in_call(call, state.format ? check_block_format(name, codes, *state.format)
                                           : check_quantization(name, state)));
   const TensorView stored = stored_codes(state);

@@ -19,7 +19,7 @@ constexpr DType narrowest_sum_dtype(DType dtype) noexcept {
 /// Devices differ in what they can do with a tensor.
 enum class JobKind : std::uint8_t { kProduct, kDifference, kMagnitudes };
 
-/// Stands for a norm that a device could not find, where it may not download.
+/// Stands for a norm that could not be found.
 inline constexpr double kUnmeasured = -1;
 
 /// Coefficients are followed by zeros up to a multiple of this, so kernels can load whole vectors.
@@ -76,8 +76,6 @@ struct ProjectJob {
   double* sums;
   double* norms;
   Batch batch = {};
-  /// On a device, the coefficients if they are already there. Read only during the call.
-  const Matrix* device_coefficients = nullptr;
   ColumnSums columns = {};
 
   [[nodiscard]] ProjectJob take_rows(std::int64_t first, std::int64_t count) const noexcept {
@@ -169,8 +167,6 @@ struct ApplyJob {
   double* term_norms;
   double* row_norms;
   Batch batch = {};
-  /// On a device, the table's lines if they are already there; `table.values` is then unused.
-  const Matrix* device_table = nullptr;
 
   [[nodiscard]] ApplyJob take_rows(std::int64_t first, std::int64_t count) const noexcept {
     ApplyJob part = with_results_from(first);
@@ -221,23 +217,6 @@ struct RecomputeJob {
             partial_sums + first,
             may_overstate_terms};
   }
-};
-
-/// An element of a * b, summed in the narrowest type.
-struct DotProduct {
-  double sum;
-  /// The L1 and L2 norms of its terms.
-  double terms;
-  double term_norm;
-  /// False if their squares left the range of that type, or are all zero.
-  bool is_measured;
-};
-
-/// All elements of a * b, for a few rows and columns.
-struct SampleJob {
-  Matrix a;
-  Matrix b;
-  DotProduct* results;
 };
 
 /// For each row of real elements: the sum and the largest of their absolute values. Where the sum

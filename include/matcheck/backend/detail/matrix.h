@@ -48,6 +48,11 @@ struct Matrix {
             item_bytes};
   }
 
+  /// The same without padding.
+  static constexpr Matrix dense(DType dtype, std::int64_t count, std::int64_t length) noexcept {
+    return {nullptr, 0, dtype, count, length, length * size_bytes(dtype), size_bytes(dtype)};
+  }
+
   [[nodiscard]] constexpr Matrix transposed() const noexcept {
     return {base,       offset_bytes, dtype, columns, rows, column_stride_bytes, row_stride_bytes,
             is_on_host, aspect};

@@ -51,6 +51,11 @@ class Queue {
     if (stream_.progress != nullptr) stream_.progress->add(elements);
   }
 
+  /// Another queue on the same device.
+  [[nodiscard]] Queue sibling(std::string_view call, const Allocator& allocator) const noexcept {
+    return {session_.get_deleter().owner, call, allocator, {}, nullptr};
+  }
+
   [[nodiscard]] Backend& backend() const noexcept { return *backend_; }
   /// Null on the host.
   [[nodiscard]] Session* session() const noexcept { return session_.get(); }

@@ -44,10 +44,10 @@ inline Status check_work(std::string_view call, double elements) noexcept {
 
 /// Requires valid tensors on one device that passed check_has_backend. Null data is skipped. A
 /// failure shows in the queue's status.
-inline Queue open_queue(std::string_view call, const Context& context,
+inline Queue open_queue(std::string_view call, const Context& context, Device device,
                         std::initializer_list<const Argument*> tensors) noexcept {
   const ContextOptions& options = context.options();
-  if ((*tensors.begin())->tensor.device.kind == DeviceKind::kCpu) {
+  if (device.kind == DeviceKind::kCpu) {
     return {cpu_backend(options.cpu_backend), options.parallel_for,
             &ContextAccess::progress(context)};
   }
@@ -58,6 +58,12 @@ inline Queue open_queue(std::string_view call, const Context& context,
     queue.session()->admit(argument->name, argument->tensor, queue.stream());
   }
   return queue;
+}
+
+/// On the device of the first tensor.
+inline Queue open_queue(std::string_view call, const Context& context,
+                        std::initializer_list<const Argument*> tensors) noexcept {
+  return open_queue(call, context, (*tensors.begin())->tensor.device, tensors);
 }
 
 /// Why the device cannot read all of the tensors; empty if it can.

@@ -15,11 +15,12 @@
 
 namespace matcheck::detail {
 
-/// One call's use of a device. Its memory for results and temporaries lasts until `close`.
+struct ScreenJob;
+
+/// One call's use of a device. Plain memory on it is a Matrix of one row of bytes.
 ///
 /// What the device cannot compute, a job computes on the host from a downloaded copy, which waits
-/// for the stream. In jobs whose coefficients or table are on the device, a row whose squares leave
-/// the device's range is not downloaded, but gets the norm kUnmeasured.
+/// for the stream.
 class Session : public Backend {
  public:
   /// Every tensor that a job reads must have been admitted.
@@ -31,22 +32,30 @@ class Session : public Backend {
   virtual void defer() noexcept = 0;
   /// Marks the end of the deferred jobs, which is as far as `finish` then waits.
   virtual void submit(Stream& stream) noexcept = 0;
+  /// Whether the stream is past that mark, which it never is in a graph. It does not wait.
+  [[nodiscard]] virtual bool has_finished(Stream& stream) noexcept = 0;
+  /// Whether the jobs go into a graph.
+  [[nodiscard]] virtual bool is_capturing() const noexcept = 0;
   /// Keeps memory that queued jobs read until they have run.
   virtual void retain(std::shared_ptr<const void> memory) noexcept = 0;
 
-  /// Copies a probe's coefficients into the workspace.
-  [[nodiscard]] virtual Matrix upload_coefficients(const float* coefficients, std::int64_t columns,
-                                                   Stream& stream) noexcept = 0;
-  /// Derives an unscaled table from `b` in the workspace, in the place of the one derived before.
-  /// `squared_norm` receives the sum of its last line.
-  [[nodiscard]] virtual Matrix encode(const Matrix& b, const Matrix& coefficients, int groups,
-                                      double* squared_norm, Stream& stream) noexcept = 0;
-  /// The largest sum of a column's absolute values, and the largest of all those values. Their
-  /// product bounds the square of every column's L2 norm.
-  virtual void measure_columns(const Matrix& b, double* largest_sum, double* largest_value,
-                               Stream& stream) noexcept = 0;
-  virtual void sample(const SampleJob& job, Stream& stream) noexcept = 0;
+  /// In as few launches as the device allows. No two jobs may have the same entry.
+  virtual void screen(std::span<const ScreenJob> jobs, Stream& stream) noexcept = 0;
 
+  /// Workspace, which lasts until the context's next call.
+  [[nodiscard]] virtual Matrix take(std::int64_t bytes, Stream& stream) noexcept = 0;
+  /// Memory that lasts until `close`.
+  [[nodiscard]] virtual Matrix keep(std::int64_t bytes, Stream& stream) noexcept = 0;
+  /// Memory that outlives the session, and serves as a Matrix's `base`. Null on a failure.
+  [[nodiscard]] virtual std::shared_ptr<const void> allocate(std::int64_t bytes,
+                                                             Stream& stream) noexcept = 0;
+  /// Happens once: if the jobs go into a graph, then at once and outside it.
+  virtual void zero(const Matrix& bytes, Stream& stream) noexcept = 0;
+
+  /// A host copy of contiguous bytes, which lasts until `close`. It waits, and is null on a
+  /// failure.
+  [[nodiscard]] virtual const std::byte* download(std::string_view name, const TensorView& bytes,
+                                                  Stream& stream) noexcept = 0;
   /// A copy of host memory that outlives the session, and serves as a Matrix's `base`. It waits for
   /// the stream, and is null on a failure.
   [[nodiscard]] virtual std::shared_ptr<const void> store(std::span<const std::byte> bytes,

@@ -7,7 +7,7 @@
 
 #include "matcheck/core/config.h"
 #include "matcheck/verify/detail/lower/layer_plan.h"
-#include "matcheck/verify/detail/sum/checksums.h"
+#include "matcheck/verify/detail/panel_check.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -45,10 +45,22 @@ class LoweredCall {
     return open_and_plan(call, output, layer, options, context, caller_flushes);
   }
 
+  /// Chooses the rows, and states their share in the report.
+  [[nodiscard]] Check check(const Call& call, const VerifyOptions& options,
+                            Report& report) const noexcept {
+    const RowChoice choice = choose_rows(problem.batch_count(), problem.geometry.m, options);
+    report.checked_share = share_of(choice);
+    return {call.name, problem, call.weights, *plan, options, choice};
+  }
+
+  [[nodiscard]] std::string_view why_not_queued(const VerifyOptions& options) const noexcept {
+    return options.depth == Depth::kExhaustive ? "Depth::kExhaustive" : unsupported_reason;
+  }
+
   Problem problem;
   std::optional<Queue> queue;
   const Plan* plan = nullptr;
-  /// On a device: why the sums cannot all be queued at once; empty if they can.
+  /// On a device: why it cannot screen these tensors; empty if they can.
   std::string_view unsupported_reason;
 
  private:
@@ -56,18 +68,22 @@ class LoweredCall {
                                      const PreparedChecksums* layer, const VerifyOptions& options,
                                      const Context& context, bool caller_flushes) noexcept {
     fold_batches_into_rows(problem);
-    const Argument output = {"output", tensor};
-    const Queue& opened = queue.emplace(
-        open_queue(call.name, context, {&call.a, &call.b, call.read_bias(), &output}));
+    const Argument plain_output = {"output", tensor};
+    const Argument* const output = problem.c.first.is_quantized() ? nullptr : &plain_output;
+    const Queue& opened =
+        queue.emplace(open_queue(call.name, context, tensor.device,
+                                 {call.plain_a(), call.plain_b(), call.read_bias(), output}));
     MATCHECK_TRY(opened.status());
     if (opened.session() != nullptr) {
       // The screen does not read prepared weights, so their layout does not matter.
+      const bool reads_b = !call.weights.checksums || options.depth == Depth::kExhaustive;
+      const bool must_decode =
+          call.plain_a() == nullptr || output == nullptr || (call.plain_b() == nullptr && reads_b);
       unsupported_reason =
-          options.depth == Depth::kExhaustive
-              ? "Depth::kExhaustive"
-              : find_unsupported_reason(opened, JobKind::kProduct,
-                                        {&call.a, call.weights.checksums ? nullptr : &call.b,
-                                         call.read_bias(), &output});
+          must_decode ? "quantised tensors other than prepared weights"
+                      : find_unsupported_reason(
+                            opened, JobKind::kProduct,
+                            {&call.a, reads_b ? &call.b : nullptr, call.read_bias(), output});
     }
     const void* backend = &opened.backend();
     if (opened.session() != nullptr) backend = opened.backend().name().data();

@@ -1,7 +1,7 @@
 #pragma once
 
-// The course of every check after lowering: sum, screen, confirm, report. docs/architecture.md
-// shows how host checks, queued checks and expectations enter it.
+// The course of a check after lowering: sum, screen, confirm, report. docs/architecture.md shows
+// how host checks, devices' suspects and expectations enter it.
 
 #include <algorithm>
 #include <cstdint>
@@ -11,9 +11,9 @@
 #include "matcheck/core/config.h"
 #include "matcheck/verify/detail/confirm/checksum_judge.h"
 #include "matcheck/verify/detail/confirm/suspects.h"
-#include "matcheck/verify/detail/screen/rough_samples.h"
 #include "matcheck/verify/detail/screen/sampler.h"
 #include "matcheck/verify/detail/screen/screen.h"
+#include "matcheck/verify/detail/screen/whole_rows.h"
 #include "matcheck/verify/detail/sum/masks.h"
 #include "matcheck/verify/detail/sum/summer.h"
 
@@ -23,11 +23,11 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 struct Resources {
   /// Null if the operands are gone.
   const Operands* operands = nullptr;
-  /// Set if the sums are made on the way, one panel at a time.
+  /// Null for an expectation.
   const Summer* summer = nullptr;
   const MaskedRows::Scratch* masks = nullptr;
-  /// Suspects are only counted, because the caller will confirm them.
-  bool defers_suspects = false;
+  /// As in ReportBuilder.
+  std::int64_t first_position = 0;
 };
 
 /// Methods that return bool return false if the queue failed, unless their name asks a question.
@@ -39,7 +39,7 @@ class Pipeline {
         options_(options),
         resources_(resources),
         queue_(queue),
-        builder_(report, options.max_findings) {
+        builder_(report, options.max_findings, resources.first_position) {
     plan.describe(report);
   }
 
@@ -50,16 +50,18 @@ class Pipeline {
   /// Completes the report. `sum(panel)` queues what the store still lacks of a panel, and returns
   /// false on a failure. Without a store, every element is recomputed.
   template <class Sum>
-  Status run(const SumStore* store, const Sum& sum) noexcept {
+  Status run(const RowChoice& choice, const SumStore* store, const Sum& sum) noexcept {
     Report& report = builder_.report();
     if (queue_.status().ok() && has_elements_to_judge(plan_, report.shape)) {
       if (plan_.precision().is_too_coarse()) builder_.add_doubt(Doubt::kCoarseAccumulator, 0);
       if (store == nullptr) {
-        confirm_all();
+        confirm_all(choice);
       } else {
-        static_cast<void>(store->for_each_panel([&](const Panel& panel) {
+        const auto check = [&](const Panel& panel) {
           return sum(panel) && queue_.finish() && judge_panel(*store, panel) && !is_done();
-        }));
+        };
+        static_cast<void>(takes_all(choice) ? store->for_each_panel(check)
+                                            : store->for_each_panel(choice, check));
         if (options_.depth == Depth::kExhaustive) builder_.add_doubt(Doubt::kUnconfirmedSuspect, 0);
       }
     } else if (!is_empty(report.shape)) {
@@ -92,7 +94,7 @@ class Pipeline {
     return options_.max_recomputed_elements - builder_.report().recomputed_elements;
   }
   [[nodiscard]] bool can_recompute(const ProductSums& sums) noexcept {
-    return resources_.defers_suspects || recomputable() >= sums.coefficients.columns;
+    return recomputable() >= sums.coefficients.columns;
   }
 
   /// Most checks never need it, so it is made late.
@@ -101,11 +103,11 @@ class Pipeline {
                      : suspects_.emplace(plan_, *resources_.operands, queue_, builder_);
   }
 
-  MATCHECK_RARE void confirm_all() noexcept {
-    const Problem& problem = resources_.operands->problem;
-    for (std::int64_t product = 0; product < problem.batch_count() && !is_done(); ++product) {
-      if (!suspects().confirm(problem.block(product), {})) return;
-    }
+  MATCHECK_RARE void confirm_all(const RowChoice& choice) noexcept {
+    static_cast<void>(for_each_run(choice, [&](std::int64_t product, const Spread& rows) {
+      return suspects().confirm(rows.rows_of(resources_.operands->problem.block(product)), {}) &&
+             !is_done();
+    }));
   }
 
   /// Samples show what the output's own rounding hides from a checksum. Where that is no coarser
@@ -150,17 +152,15 @@ class Pipeline {
     std::fill_n(is_suspect, sums.rows, false);
     std::optional<Block> block;
     if (resources_.operands != nullptr) {
-      block = resources_.operands->problem.block(panel.first_product + index)
-                  .take_rows(panel.first_row, panel.rows);
+      block = panel.rows_of(resources_.operands->problem.block(panel.first_product + index));
     }
     const Screen plain(plan_, sums, plan_.noise, kSuspectSigmas, builder_);
     if (resources_.masks != nullptr) {
       take_out_masks(sums, *block, resources_.summer->checksums(index), plain, cleared);
     }
     Sampled sampled;
-    if (resources_.summer == nullptr) {
-      read_device_samples(sums, sampled);
-    } else if (!take_samples(sums, *block, resources_.summer->whole_rows(panel, index), sampled)) {
+    if (resources_.summer != nullptr &&
+        !take_samples(sums, *block, resources_.summer->whole_rows(panel, index), sampled)) {
       return false;
     }
     sampled.has_outlier =
@@ -192,15 +192,6 @@ class Pipeline {
     if (masked) masked->conclude(builder_);
   }
 
-  void read_device_samples(const ProductSums& sums, Sampled& sampled) noexcept {
-    if (sums.samples.dots == nullptr) return;
-    if (plan_.precision().partial_unit > 0) RoughSamples::weigh_parts(plan_, sums, sampled.parts);
-    const Extras extras = !can_recompute(sums)              ? Extras::kPartsAndDrift
-                          : sampled.parts.rules_out_parts() ? Extras::kNone
-                                                            : Extras::kParts;
-    RoughSamples(plan_, sums, extras).mark_suspects();
-  }
-
   [[nodiscard]] bool take_samples(const ProductSums& sums, const Block& block,
                                   const Encoding* whole_rows, Sampled& sampled) noexcept {
     Sampler sampler(plan_, sums, suspects().confirmer(), can_recompute(sums));
@@ -208,7 +199,7 @@ class Pipeline {
     sampled.noise_gain = sampler.noise_gain();
     if (whole_rows == nullptr) return true;
     const ConfirmScratch& scratch = resources_.operands->confirm;
-    RoughSamples(plan_, sums, Extras::kPartsAndDrift)
+    WholeRows(plan_, sums)
         .mark_suspects(*whole_rows, block, scratch.column_sizes(), scratch.columns, queue_);
     return true;
   }
@@ -221,10 +212,9 @@ class Pipeline {
     if (plan_.precision().partial_unit == 0 || sampled.parts.rules_out_parts(/*tolerated=*/0)) {
       return {plan_, sums, plan_.noise, kSuspectSigmas * sampled.noise_gain, builder_};
     }
-    // What the samples measured of the parts is in this model already.
     const NoiseModel noise = plan_.noise_with(Extras::kParts);
     const double gain =
-        std::max(1.0, sampled.noise_gain * plan_.noise.relative() / noise.relative());
+        gain_beside_parts(sampled.noise_gain, plan_.noise.relative(), noise.relative());
     return {plan_, sums, noise, kSuspectSigmas * gain, builder_};
   }
 
@@ -255,7 +245,6 @@ class Pipeline {
     const bool* const is_suspect = sums.output.is_suspect;
     const bool* const last = is_suspect + end_row;
     builder_.report().suspect_rows += std::count(is_suspect + first_row, last, true);
-    if (resources_.defers_suspects) return true;
     for (const bool* run = std::find(is_suspect + first_row, last, true);
          run != last && !is_done();) {
       const std::int64_t row = run - is_suspect;
@@ -279,9 +268,6 @@ class Pipeline {
                          const Sampled& sampled) noexcept {
     const std::int64_t position = sums.position(row);
     if (!sums.is_measured(row)) return builder_.add_doubt(Doubt::kUnconfirmedSuspect, position);
-    const std::int64_t findings = builder_.report().finding_count;
-    RoughSamples(plan_, sums, Extras::kPartsAndDrift).judge(row, builder_);
-    if (builder_.report().finding_count > findings) return;
     // The budget may have ended after a narrower screen.
     Screen screen = screen_for(sums, sampled, /*recomputes=*/false);
     if (!screen.clears(row)) return ChecksumJudge(plan_, sums, row).judge(builder_);

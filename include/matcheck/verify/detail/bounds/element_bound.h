@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "matcheck/core/config.h"
+#include "matcheck/verify/detail/bounds/portable_rules.h"
 #include "matcheck/verify/detail/bounds/precision.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -80,7 +81,7 @@ class ElementBound {
     // K roundings reach a term. Five more: alpha's conversion and use, the addition of the bias,
     // and two in our own reference value.
     const double in_runs = gamma(p.run_length + 2, p.run_unit);
-    worst_case_unit_ =
+    const double worst =
         (gamma(k + 5, u) * (1 + in_runs) + in_runs) * (1 + p.input_unit) + p.input_unit;
     // Each rank's part is rounded once, and then in up to shards - 1 additions.
     const double shards = p.product.shards;
@@ -88,7 +89,11 @@ class ElementBound {
     // A kernel that starts from the bias rounds it with every term.
     const double bias_roundings = (k > 0 ? k + 2 : 0) + (p.scales_bias() ? 2 : 0);
     bias_unit_ = gamma(bias_roundings, u) + reduction_unit;
-    outside_unit_ = p.decoding_error + reduction_unit;
+    const bool is_running = p.bound == Bound::kRunning;
+    units_ = {.partials = is_running ? u : 0,
+              .terms = is_running ? u + p.run_unit + p.input_unit : worst,
+              .worst = worst,
+              .outside = p.decoding_error + reduction_unit};
     set_parts(p.most_parts() + 1);
   }
 
@@ -110,7 +115,7 @@ class ElementBound {
                                     Bound bound) const noexcept {
     const Precision& p = precision_;
     const double alpha = std::abs(p.product.scalars.alpha);
-    double error = worst_case_unit_ * sum.terms;
+    double error = units_.worst * sum.terms;
     double in_parts = parts_unit_ * (sum.terms + error);
     double bias_in_parts = parts_unit_;
     if (bound == Bound::kRunning) {
@@ -119,7 +124,7 @@ class ElementBound {
       bias_in_parts = std::min(parts_unit_, kMeanRoundingsInParts * p.partial_unit);
     }
     error += in_parts;
-    error += outside_unit_ * (sum.terms + error);
+    error += units_.outside * (sum.terms + error);
     const double rounding = scaled_product(alpha, error, sum.exponent);
     const double lost = sum.lost == 0 ? 0 : scaled_product(alpha, sum.lost, sum.exponent);
     const double summation = rounding + lost + (bias_unit_ + bias_in_parts) * sizes.bias +
@@ -139,18 +144,31 @@ class ElementBound {
   [[nodiscard]] bool depends_on_terms() const noexcept {
     const Precision& p = precision_;
     return p.bound == Bound::kWorstCase ||
-           p.input_unit + p.run_unit + p.partial_unit + outside_unit_ > 0;
+           p.input_unit + p.run_unit + p.partial_unit + units_.outside > 0;
   }
 
   /// A few operations that never give more than `allowance().summation`.
   [[nodiscard]] double least_summation(double terms, double partials) const noexcept {
+    return std::abs(precision_.product.scalars.alpha) * least_allowance(&units_, terms, partials);
+  }
+
+  /// No more than `allowance` gives, in the form that devices take. It lacks the noise model.
+  [[nodiscard]] SampleRules sample_rules() const noexcept {
     const Precision& p = precision_;
-    double error = worst_case_unit_ * terms;
-    if (p.bound == Bound::kRunning) {
-      error = std::min(error, p.accumulator_unit * partials +
-                                  (p.accumulator_unit + p.run_unit + p.input_unit) * terms);
-    }
-    return std::abs(p.product.scalars.alpha) * opaque(error + outside_unit_ * terms);
+    SampleRules rules = {};
+    rules.alpha = p.product.scalars.alpha;
+    rules.beta = p.product.has_bias ? p.product.scalars.beta : 0;
+    rules.depth = p.depth();
+    rules.result_unit = p.output_unit;
+    rules.product_unit = p.output_unit * p.product_roundings();
+    rules.bias_unit = p.scales_bias() ? p.output_unit : 0;
+    rules.underflow = p.underflow;
+    rules.summation = units_;
+    rules.summed_bias_unit = bias_unit_;
+    rules.offset_unit = p.offset_error;
+    rules.parts_of_peak = kPeakRoundingsInParts * p.partial_unit;
+    rules.parts_of_terms = parts_unit_;
+    return rules;
   }
 
   /// No element gets more whose sum of |terms|, losses and sizes are at most these. `sum` needs
@@ -201,11 +219,9 @@ class ElementBound {
   }
 
   Precision precision_;
-  double worst_case_unit_;
+  SummationUnits units_;
   double parts_unit_ = 0;
   double bias_unit_;
-  /// Of a term, from what happens before and after the sum.
-  double outside_unit_;
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

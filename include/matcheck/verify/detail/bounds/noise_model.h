@@ -11,8 +11,8 @@
 #include "matcheck/backend/detail/backend.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/strict_math.h"
+#include "matcheck/verify/detail/bounds/portable_rules.h"
 #include "matcheck/verify/detail/bounds/precision.h"
-#include "matcheck/verify/detail/bounds/row_test.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -94,16 +94,7 @@ class NoiseModel {
 
   /// The standard deviation of one element's error.
   [[nodiscard]] double sigma(const Sizes& sizes) const noexcept {
-    const double unit =
-        std::max({sizes.terms, sizes.output, sizes.product, sizes.bias, sizes.offsets, sizes.steps,
-                  underflow_, std::numeric_limits<double>::min()});
-    const double inverse = opaque(1 / unit);
-    const auto part = [&](double Sizes::*size) {
-      return variance_.*size * scaled_square(sizes.*size, inverse);
-    };
-    return unit * std::sqrt(part(&Sizes::terms) + part(&Sizes::output) + part(&Sizes::product) +
-                            part(&Sizes::bias) + part(&Sizes::checksum) + part(&Sizes::offsets) +
-                            part(&Sizes::steps) + scaled_square(underflow_, inverse));
+    return deviation(&variance_, underflow_, &sizes);
   }
 
   /// The factor of each squared size.

@@ -16,11 +16,8 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 /// Methods that return bool return false if the queue failed.
 class TorchNpuRule {
  public:
-  /// `is_queued`: the sums are made on a device, which then sends only a few numbers for each row.
-  TorchNpuRule(const Problem& problem, bool is_queued) noexcept
-      : is_queued_(is_queued),
-        summer_(problem, nullptr, kRowSum, {},
-                is_queued ? Summer::Mode::kQueued : Summer::Mode::kPanels),
+  explicit TorchNpuRule(const Problem& problem) noexcept
+      : summer_(problem, nullptr, kRowSum, {}, Summer::Mode::kPanels),
         problem_(problem),
         geometry_(problem.geometry),
         rows_(problem.batch_count() * geometry_.m) {}
@@ -82,9 +79,8 @@ class TorchNpuRule {
 
   [[nodiscard]] bool measure_errors(Queue& queue) noexcept {
     const SumStore& store = summer_.store();
-    if (is_queued_ && !summer_.sum_all(queue)) return false;
     return store.for_each_panel([&](const Panel& panel) {
-      if (!(is_queued_ || summer_.sum(panel, queue)) || !queue.finish()) return false;
+      if (!summer_.sum(panel, queue) || !queue.finish()) return false;
       for (std::int64_t index = 0; index < panel.products; ++index) {
         const ProductSums sums = sums_of(store, panel, index, {}, geometry_.k);
         for (std::int64_t row = 0; row < sums.rows; ++row)
@@ -107,7 +103,6 @@ class TorchNpuRule {
     return true;
   }
 
-  bool is_queued_;
   Summer summer_;
   const Problem& problem_;
   const Geometry& geometry_;

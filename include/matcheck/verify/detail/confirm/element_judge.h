@@ -69,7 +69,7 @@ class ElementJudge {
     const double summation = share * bound_.least_summation(element.terms, element.partials);
     return element.exponent == 0 && is_finite(element.terms) && !precision().is_exact() &&
            is_within(error, precision().output_unit * sizes.result +
-                                std::min(summation, kCoarseShare * least_peak));
+                                std::min(summation, coarse_share() * least_peak));
   }
 
   /// Settles most elements from the backend's numbers alone. An element is cleared if it needs at
@@ -150,17 +150,11 @@ class ElementJudge {
     return compare(element, element.sum, profile, 1, p.bound);
   }
 
-  /// Few random walks have higher partial sums on average. The L2 norm of products of normal values
-  /// is 1.57 times their sum of |terms| over sqrt(K).
   [[nodiscard]] double typical_height(double sum, double terms) const noexcept {
-    return std::abs(sum) + 3 * terms * per_root_depth_;
+    return usual_height(sum, terms, per_root_depth_);
   }
 
  private:
-  /// An error of this share of the peak, which is at least the element's natural size, could as
-  /// well come from a missing product. No declared rounding makes it a pass.
-  static constexpr double kCoarseShare = 0.5;
-
   [[nodiscard]] bool is_masked(const Element& element) const noexcept {
     return magnitude_bits(element.bias) == kInfinityBits &&
            is_negative(element.bias) != is_negative(precision().product.scalars.beta);
@@ -212,7 +206,7 @@ class ElementJudge {
     const double besides_rounding =
         allowance.storage + std::max(0.0, opaque(allowance.summation - allowance.rounding));
     if (judgement.is_right &&
-        judgement.error > besides_rounding + scaled_product(alpha, kCoarseShare * profile.peak,
+        judgement.error > besides_rounding + scaled_product(alpha, coarse_share() * profile.peak,
                                                             profile.exponent)) {
       judgement.is_right = false;
       judgement.doubt = Doubt::kCoarseAccumulator;

@@ -15,6 +15,13 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 
 class PartsEvidence {
  public:
+  PartsEvidence() noexcept = default;
+  /// The weakest that a device found.
+  explicit PartsEvidence(const ScreenTotals& totals) noexcept
+      : elements_(enough_samples() - totals.lacking_telling),
+        cancelling_(enough_samples() - totals.lacking_cancelling),
+        with_parts_(totals.with_parts) {}
+
   void add(const Element& element, ElementJudge& judge) noexcept {
     const Precision& p = judge.precision();
     const double product = opaque(p.product.scalars.alpha * element.sum);
@@ -26,9 +33,7 @@ class PartsEvidence {
         is_same(std::exchange(last_expected_, expected), expected))
       return;
     ++elements_;
-    if (kCancellation * std::abs(element.sum) <= element.terms &&
-        p.depth() >= kCancellation * kCancellation)
-      ++cancelling_;
+    if (do_terms_cancel(element.sum, element.terms, p.depth())) ++cancelling_;
     if (error <= p.output_unit * std::abs(expected)) return;
     const ElementSizes sizes = {std::abs(expected), std::abs(product), std::abs(bias), 0,
                                 element.step};
@@ -47,7 +52,7 @@ class PartsEvidence {
 
   /// One element alone may be the fault that is looked for.
   [[nodiscard]] bool rules_out_parts(int tolerated = 1) const noexcept {
-    return elements_ >= kEnoughElements && with_parts_ <= tolerated;
+    return are_parts_ruled_out(elements_, with_parts_, tolerated);
   }
 
   /// Sets what elements are judged by. A limit that is stated must hold with one more wrong
@@ -57,19 +62,15 @@ class PartsEvidence {
     if (p.partial_unit == 0 || p.bound == Bound::kWorstCase) return;
     // Elements that were not seen may still have parts. Where terms cancel, one rounding of their
     // absolute sum is 10 sigma of 16 parts.
-    const double unseen = cancelling_ >= kEnoughElements / 2 ? 1 : kUsualSplitParts;
+    const double unseen = 2 * cancelling_ >= enough_samples() ? 1 : kUsualSplitParts;
     bound.set_parts(
         std::min(p.most_parts() + 1, rules_out_parts(tolerated) ? unseen : kMostSplitParts + 1));
   }
 
  private:
-  /// Even two parts put about a third of all elements beyond one rounding of the result.
-  static constexpr int kEnoughElements = 12;
-  static constexpr double kCancellation = 16;
-
-  std::int64_t elements_ = 0;
-  std::int64_t cancelling_ = 0;
-  std::int64_t with_parts_ = 0;
+  double elements_ = 0;
+  double cancelling_ = 0;
+  double with_parts_ = 0;
   double last_expected_ = 0;
 };
 

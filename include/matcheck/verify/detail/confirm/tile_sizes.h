@@ -12,7 +12,7 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-/// Quantised tensors are on the host, where no job needs waiting for.
+/// Quantised tensors are read on the host, where no job needs waiting for.
 class QuantizedTile {
  public:
   QuantizedTile() noexcept = default;

@@ -75,6 +75,10 @@ inline Status check_options(std::string_view call, const VerifyOptions& options,
     return invalid(call, "max_recomputed_elements is {}; expected 0 or more",
                    options.max_recomputed_elements);
   }
+  if (!is_within(options.row_share, 1) || options.row_share <= 0) {
+    return invalid(call, "row_share is {}; expected a share above 0, up to 1",
+                   NumberText{options.row_share});
+  }
   if (options.depth == Depth::kExhaustive && !has_operands) {
     return invalid(call, "depth is kExhaustive, but the operands are gone; expected kScreen");
   }
@@ -137,6 +141,7 @@ MATCHECK_RARE inline Status lower_checked(const Call& call, const TensorView& ou
   problem = lower_inputs(call, output.shape);
   MATCHECK_TRY(
       check_is_supported(call.name, call.b, problem.geometry.k, problem.geometry.n, context));
+  MATCHECK_TRY(check_has_backend(call.name, call.a, context));
   MATCHECK_TRY(check_output_is_supported(call.name, output));
   problem.c = as_output(output, problem.geometry);
   problem.c.first.bind(quantized);

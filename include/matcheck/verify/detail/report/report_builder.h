@@ -15,8 +15,9 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 /// row-major order.
 class ReportBuilder {
  public:
-  ReportBuilder(Report& report, std::int64_t max_findings) noexcept
-      : report_(report), max_findings_(max_findings) {}
+  /// For a copy of some of the output's rows, `first_position` is where they start.
+  ReportBuilder(Report& report, std::int64_t max_findings, std::int64_t first_position = 0) noexcept
+      : report_(report), max_findings_(max_findings), first_position_(first_position) {}
 
   [[nodiscard]] Report& report() noexcept { return report_; }
   [[nodiscard]] bool is_done() const noexcept { return report_.finding_count >= max_findings_; }
@@ -24,7 +25,7 @@ class ReportBuilder {
     return report_.findings.size() < Findings::kCapacity;
   }
   [[nodiscard]] Shape index_of(std::int64_t position) const noexcept {
-    return unravel(position, report_.shape);
+    return unravel(first_position_ + position, report_.shape);
   }
 
   /// `used_share` is the part of its allowance that the test needed.
@@ -71,6 +72,7 @@ class ReportBuilder {
 
   Report& report_;
   std::int64_t max_findings_;
+  std::int64_t first_position_;
   RunningNorm output_;
   double output_count_ = 0;
 };

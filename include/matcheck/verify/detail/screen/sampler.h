@@ -61,10 +61,6 @@ class Sampler {
   }
 
  private:
-  /// Noise counts as harmless only if every sample is this far inside its allowance, so that
-  /// recomputing whole rows would find nothing. Undeclared TF32 at K = 16,384 is at about 0.4.
-  static constexpr double kHarmlessShare = 1.0 / 8;
-
   [[nodiscard]] bool judge_row(std::int64_t tile_row, std::int64_t count,
                                std::int64_t row) noexcept {
     double& gain = gains_[sampled_rows_] = 1;
@@ -90,15 +86,14 @@ class Sampler {
       squares += ratio * ratio;
     }
 
-    // The rms of n samples has a relative deviation of 1 / sqrt(2 n); this allows for about three.
-    const double slack = 1 + 2 / std::sqrt(static_cast<double>(std::max(count, kWideSentinels)));
-    const double noise = std::sqrt(squares / static_cast<double>(count));
-    if (!can_recompute_ || !is_finite(noise) || noise <= slack) return true;
+    const double noise = noise_gain_of(squares, static_cast<double>(count));
+    if (!can_recompute_ || noise == 1) return true;
     for (std::int64_t column = 0; column < count; ++column) {
-      const std::optional<Judgement> judgement = confirmer_.judge(tile_row, column, kHarmlessShare);
+      const std::optional<Judgement> judgement =
+          confirmer_.judge(tile_row, column, harmless_share());
       if (!judgement || !judgement->is_right) return judgement.has_value();
     }
-    gain = slack * noise;
+    gain = noise;
     return true;
   }
 

@@ -8,7 +8,7 @@
 #include <limits>
 
 #include "matcheck/core/config.h"
-#include "matcheck/verify/detail/bounds/row_test.h"
+#include "matcheck/verify/detail/bounds/portable_rules.h"
 #include "matcheck/verify/detail/lower/plan.h"
 #include "matcheck/verify/detail/report/report_builder.h"
 #include "matcheck/verify/detail/sum/row_sums.h"
@@ -22,6 +22,27 @@ inline constexpr double kSuspectSigmas = 5.5;
 /// are 1.36 times noisier than the model, which leaves 5.9 sigma.
 inline constexpr double kFinalSigmas = 8;
 
+/// A test with a threshold above this share of the signal is blind: it would pass a zero product
+/// more than one time in four. It is the loosest value that lets e5m2 outputs, at 0.29, through.
+inline constexpr double kBlindShare = 1.0 / 3;
+/// The largest element of a row, in multiples of its rms. A normal row of 4096 reaches 3.7.
+inline constexpr double kPeakToRms = 4;
+
+inline ScreenParameters screen_parameters(const Plan& plan, const Coefficients& coefficients,
+                                          double beta, const NoiseModel& noise,
+                                          double sigmas) noexcept {
+  const Precision& p = plan.precision();
+  const double norm = coefficients.largest_norm;
+  return {.variance = noise.variance(),
+          .underflow = norm * noise.underflow(),
+          .sigmas = sigmas,
+          .blind_share = kBlindShare,
+          .hidden_share = p.output_unit * norm / kPeakToRms,
+          .hidden_floor = opaque(p.underflow * norm) / kPeakToRms,
+          .product_scale = opaque(p.product.scalars.alpha * coefficients.table_scale),
+          .beta = beta};
+}
+
 class Screen {
  public:
   Screen(const Plan& plan, const ProductSums& sums, const NoiseModel& noise, double sigmas,
@@ -29,20 +50,9 @@ class Screen {
       : plan_(plan),
         sums_(sums),
         builder_(builder),
-        relative_noise_(noise.relative()),
-        own_noise_(sigmas * noise.projection_noise()) {
-    const Precision& p = plan.precision();
-    const double norm = sums.coefficients.largest_norm;
-    parameters_ = {.variance = noise.variance(),
-                   .underflow = norm * noise.underflow(),
-                   .sigmas = sigmas,
-                   .blind_share = kBlindShare,
-                   .hidden_share = p.output_unit * norm / kPeakToRms,
-                   .hidden_floor = opaque(p.underflow * norm) / kPeakToRms,
-                   .product_scale = sums.product_scale(),
-                   .beta = sums.beta(),
-                   .groups = sums.coefficients.used_groups()};
-  }
+        own_share_(sigmas * noise.relative()),
+        own_noise_(sigmas * noise.projection_noise()),
+        parameters_(screen_parameters(plan, sums.coefficients, sums.beta(), noise, sigmas)) {}
 
   [[nodiscard]] RowVerdict test(std::int64_t row) const noexcept {
     if (!sums_.is_measured(row) || !is_finite(sums_.a_norm(row))) return {};
@@ -57,15 +67,9 @@ class Screen {
       if (!is_exactly_right(row)) return false;
     } else {
       if (verdict.is_valid == 0) return false;
-      // If a suspect proves right, an error that cancels its residual could still have cleared it.
-      // A changed element also changes how our own sum rounds.
-      reach_ =
-          std::max(reach_, verdict.threshold + verdict.residual + own_noise_ * verdict.output_norm);
+      add_valid_row(&maxima_, &verdict, own_noise_);
       if (verdict.excesses > 0 || !may_pass) return false;
-      squared_share_ = std::max(squared_share_, verdict.squared_share_of_threshold);
-      norms_.raise_to({verdict.output_norm, 0, verdict.bias_norm, 0, verdict.step_norm});
-      residual_ = std::max(residual_, verdict.residual);
-      a_norm_ = std::max(a_norm_, sums_.a_norm(row));
+      add_cleared_row(&maxima_, &verdict, sums_.a_norm(row));
       a_offset_ = std::max(a_offset_, sums_.a_offset(row));
     }
     output_.add(verdict.row_norm);
@@ -73,18 +77,26 @@ class Screen {
     return true;
   }
 
+  /// Takes over the rows that a device has screened. The coefficients must be the least favourable
+  /// of any of its products.
+  void adopt(const ScreenTotals& totals) noexcept {
+    maxima_ = totals.rows;
+    own_share_ = totals.own_share;
+    output_.add(std::sqrt(totals.output_squares / output_scale()) * sums_.coefficients.norm);
+    cleared_rows_ = std::llround(totals.cleared);
+  }
+
   /// Enters the cleared rows in the builder. A suspect would have been judged by `bound`; without
   /// one it could not have passed.
   void conclude(const ElementBound* bound) const noexcept {
     const Coefficients& coefficients = sums_.coefficients;
-    // An error adds to the output's norm, and so raises its own threshold by up to this share.
-    const double own_share = std::min(parameters_.sigmas * relative_noise_, kBlindShare);
+    const double own_share = std::min(own_share_, kBlindShare);
     // Among subnormal doubles, each of these steps may round by a whole place.
-    const double reach = reach_ + 4 * std::numeric_limits<double>::denorm_min();
+    const double reach = maxima_.reach + 4 * std::numeric_limits<double>::denorm_min();
     const double noticed = reach / (coefficients.smallest * (1 - own_share));
     builder_.add_detection_limit(plan_.precision().is_exact() ? 1 : noticed);
     if (cleared_rows_ == 0) return;
-    builder_.add_pass(std::sqrt(squared_share_));
+    builder_.add_pass(std::sqrt(maxima_.squared_share_of_threshold));
     const auto rows = static_cast<double>(cleared_rows_);
     builder_.add_output(output_.rms(rows) / coefficients.norm,
                         rows * static_cast<double>(coefficients.columns));
@@ -94,24 +106,19 @@ class Screen {
     // The element's own error may point the other way. That of rounded factors scatters. The rest
     // comes near its allowance only in an element that dominates its group, and so its residual.
     const double scattered = bound->for_rounded_factors(worst.profile);
-    const double own = std::max(opaque(allowed - scattered) / 2, residual_ / coefficients.smallest);
+    const double own =
+        std::max(opaque(allowed - scattered) / 2, maxima_.residual / coefficients.smallest);
     builder_.add_detection_limit(allowed + std::min(noticed, own));
   }
 
  private:
-  /// A test with a threshold above this share of the signal is blind: it would pass a zero product
-  /// more than one time in four. It is the loosest value that lets e5m2 outputs, at 0.29, through.
-  static constexpr double kBlindShare = 1.0 / 3;
-  /// The largest element of a row, in multiples of its rms. A normal row of 4096 reaches 3.7.
-  static constexpr double kPeakToRms = 4;
-
   struct WorstElement {
     SumProfile profile;
     ElementSizes sizes;
   };
 
   MATCHECK_RARE [[nodiscard]] bool is_exactly_right(std::int64_t row) const noexcept {
-    for (int g = 0; g < parameters_.groups; ++g) {
+    for (int g = 0; g < sums_.coefficients.used_groups(); ++g) {
       if (sums_.residual(row, g) != 0 || !sums_.has_exact_sums(row, g)) return false;
     }
     return sums_.is_measured(row);
@@ -123,7 +130,7 @@ class Screen {
     const Precision& p = plan_.precision();
     const Coefficients& coefficients = sums_.coefficients;
     const double root_k = std::sqrt(p.depth());
-    const double a_norm = a_norm_;
+    const double a_norm = maxima_.a_norm;
     const double b_norm = coefficients.column_norm;
     SumProfile profile;
     if (!is_within(a_norm * b_norm, 0x1p900) || a_norm * b_norm < 0x1p-900) [[unlikely]] {
@@ -140,29 +147,25 @@ class Screen {
       profile.lost = root_k * p.most_lost(a_norm, b_norm);
     }
     const double per_coefficient = 1 / coefficients.smallest;
-    const double bias = norms_.bias * per_coefficient;
+    const double bias = maxima_.bias_norm * per_coefficient;
     const double product =
         std::min(scaled_product(std::abs(sums_.scalars.alpha), profile.terms, profile.exponent),
-                 norms_.result * per_coefficient + bias);
+                 maxima_.output_norm * per_coefficient + bias);
     return {profile,
-            {std::min(norms_.result * per_coefficient, product + bias), product, bias,
+            {std::min(maxima_.output_norm * per_coefficient, product + bias), product, bias,
              root_k * sums_.offset_terms(a_norm, a_offset_, b_norm, coefficients.largest_offset),
-             norms_.step * per_coefficient}};
+             maxima_.step_norm * per_coefficient}};
   }
 
   const Plan& plan_;
   const ProductSums& sums_;
   ReportBuilder& builder_;
-  double relative_noise_;
+  /// An error adds to the output's norm, and so raises its own threshold by up to this share.
+  double own_share_;
   double own_noise_;
   ScreenParameters parameters_;
 
-  /// The largest of any row, or group of a row.
-  double reach_ = 0;
-  double residual_ = 0;
-  double squared_share_ = 0;
-  ElementSizes norms_;
-  double a_norm_ = 0;
+  RowMaxima maxima_ = {};
   double a_offset_ = 0;
   RunningNorm output_;
   std::int64_t cleared_rows_ = 0;

@@ -12,6 +12,7 @@
 #include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/detail/memory.h"
 #include "matcheck/verify/detail/lower/layer_plan.h"
+#include "matcheck/verify/detail/lower/row_choice.h"
 #include "matcheck/verify/options.h"
 
 namespace matcheck::detail {
@@ -40,6 +41,9 @@ struct Coefficients {
     return static_cast<int>(std::min<std::int64_t>(options.groups, columns));
   }
 
+  /// For integers: sums below this are exact in a double.
+  [[nodiscard]] double exact_limit() const noexcept { return power_of_two(52 - bits); }
+
   ProbeOptions options;
   std::int64_t columns = 0;
   float* values = nullptr;
@@ -62,33 +66,6 @@ struct Coefficients {
   /// group's coefficients, and the largest of all.
   double offset_norm = 0;
   double largest_offset = 0;
-};
-
-/// Some indices, evenly spaced.
-struct Spread {
-  /// `count` of them below `extent`, ending at the last.
-  static constexpr Spread over(std::int64_t extent, std::int64_t count,
-                               bool is_odd = false) noexcept {
-    std::int64_t step = count > 1 ? (extent - 1) / (count - 1) : 1;
-    if (is_odd) step = (step - 1) | 1;
-    return {extent - 1 - (count - 1) * step, count, step};
-  }
-
-  [[nodiscard]] constexpr std::int64_t operator[](std::int64_t index) const noexcept {
-    return first + index * step;
-  }
-  template <class Rows>
-  [[nodiscard]] constexpr Rows rows_of(const Rows& x) const noexcept {
-    return x.take_rows(first, count, step);
-  }
-  template <class Columns>
-  [[nodiscard]] constexpr Columns columns_of(const Columns& x) const noexcept {
-    return x.take_columns(first, count, step);
-  }
-
-  std::int64_t first = 0;
-  std::int64_t count = 0;
-  std::int64_t step = 1;
 };
 
 /// 16 sentinels see an excess that a third of all elements have 99.8% of the time.

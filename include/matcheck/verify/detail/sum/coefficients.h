@@ -23,27 +23,23 @@ class Damping {
   /// `sizes` holds each column's expected magnitude and must outlive this; `scratch` is as long.
   /// Small columns are not boosted, since that would magnify the rounding of their bias.
   Damping(const double* sizes, double* scratch, std::int64_t count) noexcept {
-    // Up to twice the median a column costs its group little. Halving one until it is below this
-    // ratio leaves it there on average, and ordinary data stays untouched.
-    constexpr double kToleratedRatio = 2.83;
     double* const end = std::copy_if(sizes, sizes + count, scratch,
                                      [](double size) { return is_finite(size) && size > 0; });
     if (end == scratch) return;
     const auto [least, most] = std::minmax_element(scratch, end);
     const double largest = *most;
-    if (largest <= kToleratedRatio * *least) return;
+    if (largest <= damping_ceiling(*least)) return;
     double* const median = scratch + (end - scratch - 1) / 2;
     std::nth_element(scratch, median, end);
-    ceiling_ = kToleratedRatio * *median;
+    ceiling_ = damping_ceiling(*median);
     if (largest > ceiling_) sizes_ = sizes;
   }
 
   [[nodiscard]] bool has_outliers() const noexcept { return sizes_ != nullptr; }
 
-  /// A power of two, which keeps different coefficients apart.
   [[nodiscard]] double factor(std::int64_t column) const noexcept {
     if (sizes_ == nullptr || is_nan(sizes_[column]) || sizes_[column] <= ceiling_) return 1;
-    return power_of_two(std::ilogb(std::max(ceiling_ / sizes_[column], kSmallestCoefficient)));
+    return damping_factor(sizes_[column], ceiling_, kSmallestCoefficient);
   }
 
  private:
@@ -109,6 +105,30 @@ class Magnitudes {
   int rank_bits_ = 0;
 };
 
+/// Sets all that follows from the values.
+inline void measure_coefficients(Coefficients& coefficients) noexcept {
+  coefficients.smallest = 2;
+  coefficients.largest_norm = 0;
+  double squares = 0;
+  const int groups = coefficients.options.groups;
+  for (int g = 0; g < groups; ++g) {
+    GroupCoefficients group = {.smallest = 2};
+    for (std::int64_t column = g; column < coefficients.columns; column += groups) {
+      const auto value = static_cast<double>(coefficients.values[column]);
+      group.count += 1;
+      group.sum += value;
+      group.norm += value * value;
+      group.smallest = std::min(group.smallest, std::abs(value));
+    }
+    squares += group.norm;
+    group.norm = std::sqrt(group.norm);
+    coefficients.groups[g] = group;
+    coefficients.smallest = std::min(coefficients.smallest, group.smallest);
+    coefficients.largest_norm = std::max(coefficients.largest_norm, group.norm);
+  }
+  coefficients.norm = std::sqrt(squares);
+}
+
 /// Gives each column a random sign and a magnitude near 1, times its damping. The sign makes
 /// correlated rounding errors add up like independent ones; the magnitude keeps equal or swapped
 /// errors from cancelling.
@@ -124,12 +144,8 @@ inline void choose_coefficients(Coefficients& coefficients, const Matrix& b,
   const std::uint64_t column_seed = random_bits(options.seed, 0);
   const std::uint64_t group_seed = random_bits(options.seed, 1);
   coefficients.bits = magnitudes.integer_bits();
-  coefficients.smallest = 2;
-  coefficients.largest_norm = 0;
-  double squares = 0;
   for (int g = 0; g < options.groups; ++g) {
     const std::uint64_t key = random_bits(group_seed, static_cast<std::uint64_t>(g));
-    GroupCoefficients group = {.smallest = 2};
     for (std::int64_t column = g, position = 0; column < n; column += options.groups, ++position) {
       const std::uint64_t random = random_bits(column_seed, static_cast<std::uint64_t>(column));
       const double sign = 1 - 2 * static_cast<double>(random >> 63U);
@@ -138,19 +154,9 @@ inline void choose_coefficients(Coefficients& coefficients, const Matrix& b,
               ? 1
               : static_cast<float>(sign * magnitudes.at(position, key, random) *
                                    damping.factor(column));
-      const auto value = static_cast<double>(coefficients.values[column]);
-      group.count += 1;
-      group.sum += value;
-      group.norm += value * value;
-      group.smallest = std::min(group.smallest, std::abs(value));
     }
-    squares += group.norm;
-    group.norm = std::sqrt(group.norm);
-    coefficients.groups[g] = group;
-    coefficients.smallest = std::min(coefficients.smallest, group.smallest);
-    coefficients.largest_norm = std::max(coefficients.largest_norm, group.norm);
   }
-  coefficients.norm = std::sqrt(squares);
+  measure_coefficients(coefficients);
   std::fill(coefficients.values + n, coefficients.values + round_up(n, kCoefficientPadding), 0.0F);
 }
 

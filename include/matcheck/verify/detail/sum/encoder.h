@@ -20,8 +20,8 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-/// Writes the largest offset of each row; `spare` is as long. Quantised tensors are on the host,
-/// where no job needs waiting for.
+/// Writes the largest offset of each row; `spare` is as long. Quantised tensors are read on the
+/// host, where no job needs waiting for.
 MATCHECK_RARE inline void find_offsets(Queue& queue, const Matrix& x, double* offsets,
                                        double* spare) noexcept {
   if (has_offsets(x)) return queue.magnitudes({x.showing(Aspect::kOffsets), spare, offsets});
@@ -117,8 +117,7 @@ class Encoder {
         return false;
       }
       measure_offsets(one.x, encoding.coefficients);
-      measure_table(one, encoding.coefficients);
-      write_table(one, encoding.coefficients.table_scale, encoding.table);
+      store_table(one, encoding);
     }
     return true;
   }
@@ -129,9 +128,11 @@ class Encoder {
     return {b, coefficients.values, coefficients.options.groups, scratch_.sums, scratch_.norms};
   }
 
-  /// Stores a finished projection, divided by `scale`.
-  static void write_table(const ProjectJob& job, double scale,
-                          const ChecksumTable& table) noexcept {
+  /// Makes the table from a finished projection.
+  static void store_table(const ProjectJob& job, Checksums& checksums) noexcept {
+    measure_table(job, checksums.coefficients);
+    const ChecksumTable& table = checksums.table;
+    const double scale = checksums.coefficients.table_scale;
     return table.dtype == DType::kF64 ? write_table_as<double>(job, scale, table)
                                       : write_table_as<float>(job, scale, table);
   }
@@ -185,8 +186,7 @@ class Encoder {
       if (!queue_.finish()) return false;
       std::transform(sizes, sizes + job.x.columns, scratch_.sizes, scratch_.sizes,
                      [&](double norm, double bias) {
-                       const bool counts = is_finite(bias) && bias > hint->mask_ceiling;
-                       return counts ? max_magnitude(norm, bias * hint->factor) : norm;
+                       return size_with_bias(norm, bias, hint->factor, hint->mask_ceiling);
                      });
       sizes = scratch_.sizes;
     }

@@ -8,7 +8,7 @@
 
 #include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/config.h"
-#include "matcheck/verify/detail/bounds/row_test.h"
+#include "matcheck/verify/detail/bounds/portable_rules.h"
 #include "matcheck/verify/detail/sum/checksums.h"
 
 namespace matcheck::detail {
@@ -78,28 +78,6 @@ struct OutputSums {
   bool* is_suspect = nullptr;
 };
 
-/// The sentinels of sampled rows as a device found them, each array row-major.
-struct DeviceSamples {
-  DeviceSamples() noexcept = default;
-  DeviceSamples(Arena& arena, std::int64_t count, bool has_bias) noexcept
-      : dots(arena.take<DotProduct>(count)),
-        outputs(arena.take<double>(count)),
-        biases(has_bias ? arena.take<double>(count) : nullptr) {}
-
-  [[nodiscard]] DeviceSamples from(std::int64_t index) const noexcept {
-    DeviceSamples rest = *this;
-    if (dots == nullptr) return rest;
-    rest.dots += index;
-    rest.outputs += index;
-    if (biases != nullptr) rest.biases += index;
-    return rest;
-  }
-
-  DotProduct* dots = nullptr;
-  double* outputs = nullptr;
-  double* biases = nullptr;
-};
-
 inline namespace MATCHECK_MODE {
 
 /// Both sides of the checksums of consecutive rows of one product, in the output's units.
@@ -152,10 +130,9 @@ struct ProductSums {
                         coefficients.offset_norm);
   }
 
-  /// False if the row's squares left a device's range, so that its norms say nothing.
+  /// False if the row's sums say nothing.
   [[nodiscard]] bool is_measured(std::int64_t row) const noexcept {
-    return !is_same(a_norm(row), kUnmeasured) && !is_same(output_norm(row, 0), kUnmeasured) &&
-           (beta() == 0 || !is_same(expected.bias_norms[slot(row, 0)], kUnmeasured));
+    return !is_same(output_norm(row, 0), kUnmeasured);
   }
 
   /// For integers: whether no step of the group's sums can have left the integers of a double.
@@ -164,10 +141,8 @@ struct ProductSums {
     const double of_product =
         std::min(root_count * std::sqrt(depth) * terms(row),
                  std::abs(scalars.alpha) * a_norm(row) * coefficients.checksum_norm);
-    const double limit = power_of_two(52 - coefficients.bits);
-    constexpr double kLargestByte = 255;
-    return kLargestByte * root_count * coefficients.groups[g].norm < limit &&
-           of_product + root_count * (output_norm(row, g) + bias_norm(row, g)) < limit;
+    return are_sums_exact(coefficients.exact_limit(), root_count, coefficients.groups[g].norm,
+                          of_product, output_norm(row, g) + bias_norm(row, g));
   }
 
   [[nodiscard]] RowSums row_sums(std::int64_t row) const noexcept {
@@ -183,7 +158,8 @@ struct ProductSums {
             from_first(output.step_norms),
             terms(row),
             offset_terms(row),
-            beta() == 0 ? 0 : std::abs(beta() * expected.smallest_biases[row])};
+            beta() == 0 ? 0 : std::abs(beta() * expected.smallest_biases[row]),
+            coefficients.used_groups()};
   }
 
   [[nodiscard]] std::int64_t slot(std::int64_t row, int g) const noexcept {
@@ -191,17 +167,17 @@ struct ProductSums {
   }
   /// Where the row starts in the output's row-major order.
   [[nodiscard]] std::int64_t position(std::int64_t row) const noexcept {
-    return first_position + row * coefficients.columns;
+    return first_position + row * row_step;
   }
 
   const Coefficients& coefficients;
   ExpectedSums expected;
   OutputSums output;
-  DeviceSamples samples;
   Scalars scalars;
   double depth;
   std::int64_t rows;
   std::int64_t first_position;
+  std::int64_t row_step;
 };
 
 }  // namespace MATCHECK_MODE

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "matcheck/core/config.h"
 #include "matcheck/verify/detail/lower/problem.h"
@@ -22,6 +23,14 @@ struct Panel {
   std::int64_t products;
   std::int64_t first_row;
   std::int64_t rows;
+  std::int64_t row_step;
+  /// The panel before had another B, or there was none.
+  bool starts_b;
+
+  template <class Rows>
+  [[nodiscard]] Rows rows_of(const Rows& x) const noexcept {
+    return x.take_rows(first_row, rows, row_step);
+  }
 };
 
 /// Numbers only, so it can outlive the tensors.
@@ -34,22 +43,39 @@ struct SumStore {
                   ? 1
                   : std::min(panel_products, inner_products - product % inner_products);
       for (std::int64_t row = 0; row < m; row += panel_rows) {
-        if (!visit(Panel{product, count, row, std::min(panel_rows, m - row)})) return false;
+        const bool starts_b = row == 0 && (product == 0 || product % products_per_b == 0);
+        if (!visit(Panel{product, count, row, std::min(panel_rows, m - row), 1, starts_b}))
+          return false;
       }
     }
     return true;
   }
 
-  /// Where the sums of the panel's first row are in a part that keeps all rows or one panel.
-  [[nodiscard]] std::int64_t first_slot(const Panel& panel, bool keeps_all) const noexcept {
-    return keeps_all ? panel.first_product * m + panel.first_row : 0;
+  /// The same for some of the rows. Requires panels of one product.
+  template <class Visit>
+  MATCHECK_RARE [[nodiscard]] bool for_each_panel(const RowChoice& choice,
+                                                  const Visit& visit) const noexcept {
+    std::int64_t last_b = -1;
+    return for_each_run(choice, [&](std::int64_t product, const Spread& run) {
+      for (std::int64_t row = 0; row < run.count; row += panel_rows) {
+        const std::int64_t b = product / products_per_b;
+        if (!visit(Panel{product, 1, run[row], std::min(panel_rows, run.count - row), run.step,
+                         std::exchange(last_b, b) != b})) {
+          return false;
+        }
+      }
+      return true;
+    });
   }
+
+  /// Kept sums need a panel of adjacent rows.
   [[nodiscard]] ExpectedSums expected_of(const Panel& panel,
                                          std::int64_t index = 0) const noexcept {
-    return expected.from_row(first_slot(panel, keeps_expected) + index * panel.rows);
+    const std::int64_t first = keeps_expected ? panel.first_product * m + panel.first_row : 0;
+    return expected.from_row(first + index * panel.rows);
   }
   [[nodiscard]] OutputSums output_of(const Panel& panel, std::int64_t index = 0) const noexcept {
-    return output.from_row(first_slot(panel, keeps_output) + index * panel.rows, expected.groups);
+    return output.from_row(index * panel.rows, expected.groups);
   }
   [[nodiscard]] Coefficients& coefficients_of(const Panel& panel,
                                               std::int64_t index = 0) const noexcept {
@@ -75,22 +101,10 @@ struct SumStore {
   std::int64_t panel_rows = 0;
 
   bool keeps_expected = false;
-  bool keeps_output = false;
   /// One for each B that `expected` covers.
   Coefficients* coefficients = nullptr;
   ExpectedSums expected;
   OutputSums output;
-
-  /// The rest is for sums that were queued on a device, and are completed when they have arrived.
-  DeviceSamples samples;
-  std::int64_t samples_per_product = 0;
-  bool repeats_bias = false;
-  /// For each B that the device encoded, as in Session::encode and Session::measure_columns.
-  struct Measures {
-    double squared_table_norm;
-    double largest_sum;
-    double largest_value;
-  }* measures = nullptr;
 };
 
 inline namespace MATCHECK_MODE {
@@ -102,11 +116,11 @@ inline ProductSums sums_of(const SumStore& store, const Panel& panel, std::int64
   return {coefficients,
           store.expected_of(panel, index),
           store.output_of(panel, index),
-          store.samples.from(product * store.samples_per_product),
           scalars,
           static_cast<double>(k),
           panel.rows,
-          (product * store.m + panel.first_row) * coefficients.columns};
+          (product * store.m + panel.first_row) * coefficients.columns,
+          panel.row_step * coefficients.columns};
 }
 
 inline void repeat_first_bias(const ExpectedSums& sums, std::int64_t rows,
@@ -118,48 +132,16 @@ inline void repeat_first_bias(const ExpectedSums& sums, std::int64_t rows,
   std::fill_n(sums.smallest_biases, rows, smallest);
 }
 
-/// Derives the rest of a panel's sums from what a device has sent. It may be done again, and
-/// cannot fail.
-MATCHECK_RARE inline bool complete_queued_sums(const SumStore& store, const Panel& panel) noexcept {
-  for (std::int64_t index = 0; index < panel.products; ++index) {
-    if (store.repeats_bias) repeat_first_bias(store.expected_of(panel, index), panel.rows, 0);
-    if (store.measures == nullptr) continue;
-    Coefficients& coefficients = store.coefficients_of(panel, index);
-    const SumStore::Measures& measures = store.measures[&coefficients - store.coefficients];
-    coefficients.table_norm = std::sqrt(measures.squared_table_norm);
-    coefficients.checksum_norm = std::sqrt(coefficients.groups[0].count) * coefficients.table_norm;
-    coefficients.column_norm =
-        opaque(std::sqrt(measures.largest_sum)) * std::sqrt(measures.largest_value);
-  }
-  return true;
-}
-
-/// Requires a store that keeps all sums.
-MATCHECK_RARE inline bool has_unmeasured_row(const SumStore& store) noexcept {
-  return !store.for_each_panel([&](const Panel& panel) {
-    complete_queued_sums(store, panel);
-    for (std::int64_t index = 0; index < panel.products; ++index) {
-      const ProductSums sums = sums_of(store, panel, index, Scalars(), /*k=*/0);
-      for (std::int64_t row = 0; row < panel.rows; ++row) {
-        if (!sums.is_measured(row)) return false;
-      }
-    }
-    return true;
-  });
-}
-
 /// Queues the second half of the sums. `c` is the whole output.
 inline void sum_output(const SumStore& store, const Panel& panel, const BatchedMatrix& c,
-                       const Shape& batch, Queue& queue,
-                       const Matrix* device_coefficients = nullptr) noexcept {
+                       const Shape& batch, Queue& queue) noexcept {
   const OutputSums output = store.output_of(panel);
-  ProjectJob job = {c.at(panel.first_product, batch).take_rows(panel.first_row, panel.rows),
+  ProjectJob job = {panel.rows_of(c.at(panel.first_product, batch)),
                     store.coefficients_of(panel).values,
                     store.expected.groups,
                     output.sums,
                     output.norms,
-                    store.batch_of(panel, c),
-                    device_coefficients};
+                    store.batch_of(panel, c)};
   if (job.x.is_quantized()) [[unlikely]] {
     ProjectJob steps = job;
     steps.x = job.x.showing(Aspect::kSteps);

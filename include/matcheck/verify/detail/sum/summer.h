@@ -22,6 +22,10 @@ inline constexpr double kMaskCeiling = -8192;
 /// A mask for whole columns is damped like any huge bias, as far as coefficients reach.
 inline constexpr double kColumnMaskCeiling = -1 / kSmallestCoefficient;
 
+inline double mask_ceiling_of(const Matrix& bias) noexcept {
+  return bias.row_stride_bytes == 0 || bias.rows == 1 ? kColumnMaskCeiling : kMaskCeiling;
+}
+
 /// Methods that return bool return false if the queue failed.
 class Summer {
  public:
@@ -30,9 +34,6 @@ class Summer {
     kPanels,
     /// The same, but the expected sums of all panels are kept, and the output is not summed.
     kExpectation,
-    /// All is queued on a device without a wait, and kept. No column of a B that the device encodes
-    /// is damped, since that would take N norms to the host and back.
-    kQueued,
   };
 
   /// With `sums_whole_rows`, encoding B also multiplies it by two rows of A.
@@ -47,9 +48,8 @@ class Summer {
     const Geometry& geometry = problem.geometry;
     store_.m = geometry.m;
     store_.products = geometry.m == 0 || geometry.n == 0 ? 0 : problem.batch_count();
-    store_.panel_rows = mode == Mode::kQueued ? geometry.m : std::min(geometry.m, Panel::kMaxRows);
+    store_.panel_rows = std::min(geometry.m, Panel::kMaxRows);
     store_.keeps_expected = mode != Mode::kPanels;
-    store_.keeps_output = mode == Mode::kQueued;
     if (store_.products > 1) choose_batches();
   }
 
@@ -77,21 +77,20 @@ class Summer {
 
   void divide_scratch(Arena& arena) noexcept {
     const Geometry& geometry = problem_.geometry;
-    if (mode_ == Mode::kQueued || store_.products == 0) return;
+    if (store_.products == 0) return;
     if (problem_.bias) bias_row_ = arena.take<double>(geometry.n);
     if (prepared_ == nullptr) divide_for_encoding(arena);
   }
 
   [[nodiscard]] const SumStore& store() const noexcept { return store_; }
-  /// The panel's checksums of B, unless they are on a device.
   [[nodiscard]] const Checksums& checksums(std::int64_t index) const noexcept {
     if (prepared_ != nullptr) return *prepared_;
     return encodings_[store_.products_per_b == 1 ? index : 0];
   }
   /// Set if encoding has just summed whole rows of this product.
   [[nodiscard]] const Encoding* whole_rows(const Panel& panel, std::int64_t index) const noexcept {
-    return sums_whole_rows_ && starts_b(panel) && index < encoded_at_once() ? encodings_ + index
-                                                                            : nullptr;
+    return sums_whole_rows_ && panel.starts_b && index < encoded_at_once() ? encodings_ + index
+                                                                           : nullptr;
   }
 
   /// Both halves of the panel's sums, which are ready once the queue has finished. If the caller
@@ -104,16 +103,14 @@ class Summer {
       return sum_products(panel, queue);
     }
     if (!sum_inputs(panel, queue)) return false;
-    sum_output(store_, panel, problem_.c, problem_.geometry.batch, queue, device_coefficients());
-    if (store_.samples_per_product > 0) enqueue_samples(panel, queue);
+    sum_output(store_, panel, problem_.c, problem_.geometry.batch, queue);
     return queue.status().ok();
   }
 
-  MATCHECK_RARE [[nodiscard]] bool sum_all(Queue& queue) noexcept {
-    return store_.for_each_panel([&](const Panel& panel) {
-      return mode_ == Mode::kExpectation ? sum_inputs(panel, queue) && queue.finish()
-                                         : sum(panel, queue);
-    });
+  /// For an expectation.
+  MATCHECK_RARE [[nodiscard]] bool sum_all_inputs(Queue& queue) noexcept {
+    return store_.for_each_panel(
+        [&](const Panel& panel) { return sum_inputs(panel, queue) && queue.finish(); });
   }
 
  private:
@@ -138,18 +135,12 @@ class Summer {
   }
 
   [[nodiscard]] bool sum_products(const Panel& panel, Queue& queue) noexcept {
-    if (starts_b(panel) && (prepared_ == nullptr || mode_ != Mode::kPanels) &&
-        !take_b(panel, queue))
+    if (panel.starts_b && (prepared_ == nullptr || mode_ != Mode::kPanels) && !take_b(panel, queue))
       return false;
     const ExpectedSums expected = store_.expected_of(panel);
-    const bool is_queued = mode_ == Mode::kQueued;
-    ApplyJob job = {rows_of(problem_.a, panel),
-                    is_queued ? table_shape() : checksums(0).table,
-                    expected.sums,
-                    expected.term_norms,
-                    expected.row_norms,
-                    store_.batch_of(panel, problem_.a),
-                    is_queued ? &on_device_.table : nullptr};
+    ApplyJob job = {
+        rows_of(problem_.a, panel), checksums(0).table, expected.sums,
+        expected.term_norms,        expected.row_norms, store_.batch_of(panel, problem_.a)};
     job.batch.checksum_stride_bytes = encoded_at_once() > 1 ? encoding_bytes_ : 0;
     for (std::int64_t index = 0; expected.row_offsets != nullptr && index < panel.products;
          ++index) {
@@ -166,24 +157,9 @@ class Summer {
   [[nodiscard]] std::int64_t encoded_at_once() const noexcept {
     return store_.products_per_b == 1 ? store_.panel_products : 1;
   }
-  [[nodiscard]] bool starts_b(const Panel& panel) const noexcept {
-    return panel.first_row == 0 &&
-           (panel.first_product == 0 || panel.first_product % store_.products_per_b == 0);
-  }
   [[nodiscard]] Matrix rows_of(const BatchedMatrix& x, const Panel& panel,
                                std::int64_t index = 0) const noexcept {
-    return x.at(panel.first_product + index, problem_.geometry.batch)
-        .take_rows(panel.first_row, panel.rows);
-  }
-  [[nodiscard]] const Matrix* device_coefficients() const noexcept {
-    return mode_ == Mode::kQueued ? &on_device_.coefficients : nullptr;
-  }
-  [[nodiscard]] ChecksumTable table_shape() const noexcept {
-    return {nullptr, narrowest_sum_dtype(problem_.b.first.dtype), problem_.geometry.k,
-            probe_.groups};
-  }
-  [[nodiscard]] Spread sentinels() const noexcept {
-    return sentinel_columns(problem_.b.first.dtype, problem_.geometry.n, probe_);
+    return panel.rows_of(x.at(panel.first_product + index, problem_.geometry.batch));
   }
 
   MATCHECK_RARE void choose_batches() noexcept {
@@ -191,8 +167,6 @@ class Summer {
     store_.products_per_b = problem_.products_per_b();
     store_.inner_axis = geometry.inner_batch_axis();
     store_.inner_products = geometry.batch[store_.inner_axis];
-    // A device has room for the table of one B.
-    if (mode_ == Mode::kQueued && store_.products_per_b == 1) return;
     // The sums and tables of a panel should stay in the second-level cache.
     constexpr std::int64_t kCachedValues = 1 << 15;
     const std::int64_t values = (geometry.m + geometry.k) * (probe_.groups + 1) + geometry.n;
@@ -202,23 +176,8 @@ class Summer {
 
   MATCHECK_RARE void divide_kept_results(Arena& arena) noexcept {
     const Geometry& geometry = problem_.geometry;
-    if (mode_ == Mode::kExpectation) {
-      kept_values_ = arena.take<float>(matrices_of_b(), round_up(geometry.n, kCoefficientPadding));
-      kept_groups_ = arena.take<GroupCoefficients>(matrices_of_b(), probe_.groups);
-      return;
-    }
-    store_.samples_per_product =
-        geometry.k == 0 ? 0 : sampled_rows(geometry.m).count * sentinels().count;
-    if (store_.samples_per_product > 0) {
-      store_.samples = DeviceSamples(arena, store_.products * store_.samples_per_product,
-                                     problem_.bias.has_value());
-    }
-    store_.repeats_bias = problem_.bias && problem_.bias->first.row_stride_bytes == 0;
-    if (prepared_ != nullptr) return;
-    const Coefficients shared(arena, geometry.n, probe_);
-    kept_values_ = shared.values;
-    kept_groups_ = shared.groups;
-    store_.measures = arena.take<SumStore::Measures>(matrices_of_b());
+    kept_values_ = arena.take<float>(matrices_of_b(), round_up(geometry.n, kCoefficientPadding));
+    kept_groups_ = arena.take<GroupCoefficients>(matrices_of_b(), probe_.groups);
   }
 
   [[nodiscard]] Encoding make_encoding(Arena& arena) const noexcept {
@@ -241,7 +200,6 @@ class Summer {
 
   /// Gives the panel's products their checksums and their entries in the store.
   MATCHECK_RARE [[nodiscard]] bool take_b(const Panel& panel, Queue& queue) noexcept {
-    if (mode_ == Mode::kQueued) return encode_on_device(panel, queue);
     const std::int64_t count = std::min(panel.products, encoded_at_once());
     if (prepared_ == nullptr && !encode(panel, count, queue)) return false;
     for (std::int64_t index = 0; index < count; ++index) {
@@ -259,7 +217,8 @@ class Summer {
 
   [[nodiscard]] bool encode(const Panel& panel, std::int64_t count, Queue& queue) noexcept {
     for (std::int64_t index = 0; index < count; ++index) {
-      if (panel.first_product == 0) {
+      if (index == made_encodings_) {
+        ++made_encodings_;
         Arena arena(encoding_memory_ + index * encoding_bytes_);
         new (encodings_ + index) Encoding(make_encoding(arena));
       }
@@ -309,52 +268,8 @@ class Summer {
     const double rms = norm.rms(std::max(static_cast<double>(k), 1.0));
     const double factor = opaque(std::abs(scalars_.beta / scalars_.alpha) / rms);
     const Matrix bias = rows_of(*problem_.bias, panel, index);
-    const bool is_alike_in_all_rows = bias.row_stride_bytes == 0 || bias.rows == 1;
-    if (is_finite(factor))
-      hint = {bias.take_rows(0, 1), factor,
-              is_alike_in_all_rows ? kColumnMaskCeiling : kMaskCeiling};
+    if (is_finite(factor)) hint = {bias.take_rows(0, 1), factor, mask_ceiling_of(bias)};
     return true;
-  }
-
-  [[nodiscard]] bool encode_on_device(const Panel& panel, Queue& queue) noexcept {
-    if (prepared_ != nullptr) {
-      on_device_ = prepared_->on_device;
-      return true;
-    }
-    Session& session = *queue.session();
-    const Matrix b = problem_.b.at(panel.first_product, problem_.geometry.batch);
-    Coefficients& coefficients = store_.coefficients_of(panel);
-    if (panel.first_product == 0) {
-      Arena nowhere;
-      new (&coefficients) Coefficients(nowhere, b.columns, probe_);
-      coefficients.values = kept_values_;
-      coefficients.groups = kept_groups_;
-      choose_coefficients(coefficients, b, {});
-      on_device_.coefficients =
-          session.upload_coefficients(coefficients.values, b.columns, queue.stream());
-    } else {
-      new (&coefficients) Coefficients(*store_.coefficients);
-    }
-    SumStore::Measures& measures = store_.measures[&coefficients - store_.coefficients] = {};
-    on_device_.table = session.encode(b, on_device_.coefficients, probe_.groups,
-                                      &measures.squared_table_norm, queue.stream());
-    on_device_.sentinels = sentinels().columns_of(b);
-    if (!is_integer(b.dtype) && b.rows > 0) {
-      session.measure_columns(b, &measures.largest_sum, &measures.largest_value, queue.stream());
-    }
-    return queue.status().ok();
-  }
-
-  MATCHECK_RARE void enqueue_samples(const Panel& panel, Queue& queue) const noexcept {
-    const Spread rows = sampled_rows(panel.rows);
-    for (std::int64_t product = panel.first_product; product < panel.first_product + panel.products;
-         ++product) {
-      const Block block = rows.rows_of(problem_.block(product));
-      const DeviceSamples samples = store_.samples.from(product * store_.samples_per_product);
-      queue.session()->sample({block.a, on_device_.sentinels, samples.dots}, queue.stream());
-      queue.fetch(sentinels().columns_of(block.c), samples.outputs);
-      if (block.bias) queue.fetch(sentinels().columns_of(*block.bias), samples.biases);
-    }
   }
 
   MATCHECK_PASSING_PATH [[nodiscard]] bool sum_bias(const Panel& panel, Queue& queue) noexcept {
@@ -374,18 +289,11 @@ class Summer {
 
   [[nodiscard]] bool sum_bias(const Matrix& bias, const Coefficients& coefficients,
                               const ExpectedSums& sums, Queue& queue) noexcept {
-    if (bias.column_stride_bytes == 0 && mode_ != Mode::kQueued)
-      return sum_row_constants(bias, coefficients, sums, queue);
+    if (bias.column_stride_bytes == 0) return sum_row_constants(bias, coefficients, sums, queue);
     const bool repeats = bias.row_stride_bytes == 0;
     const Matrix rows = repeats ? bias.take_rows(0, 1) : bias;
-    queue.project({rows,
-                   coefficients.values,
-                   probe_.groups,
-                   sums.bias_sums,
-                   sums.bias_norms,
-                   {},
-                   device_coefficients()});
-    if (!repeats || mode_ == Mode::kQueued) return true;
+    queue.project({rows, coefficients.values, probe_.groups, sums.bias_sums, sums.bias_norms});
+    if (!repeats) return true;
     if (!queue.finish()) return false;
 
     // The smallest entry matters only where rounding the bias can hide the product. That takes a
@@ -433,12 +341,12 @@ class Summer {
   float* kept_values_ = nullptr;
   GroupCoefficients* kept_groups_ = nullptr;
   Encoding* encodings_ = nullptr;
+  std::int64_t made_encodings_ = 0;
   std::byte* encoding_memory_ = nullptr;
   std::int64_t encoding_bytes_ = 0;
   Encoder::Scratch encode_;
   double* a_row_ = nullptr;
   double* bias_row_ = nullptr;
-  DeviceChecksums on_device_;
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

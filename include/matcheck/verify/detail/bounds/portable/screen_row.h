@@ -1,5 +1,4 @@
-// The test of one row's checksums. This file is C++, CUDA and OpenCL C at once. Whoever includes it
-// first defines `real`, GLOBAL, INLINE, `opaque`, `is_finite` and `smallest_normal`.
+// The test of one row's checksums. See portable_rules.h for the dialect.
 
 // NOLINTBEGIN(modernize-use-using, readability-identifier-naming): OpenCL C has only typedef.
 
@@ -32,8 +31,6 @@ typedef struct {
   /// From the backend's sums to the output's units.
   real product_scale;
   real beta;
-  /// The groups that have columns.
-  int groups;
 } ScreenParameters;
 
 /// One row. Each array has a value for each group. Those of the bias are read only if beta is not
@@ -49,6 +46,8 @@ typedef struct {
   real terms;
   real offsets;
   real smallest_bias;
+  /// The groups that have columns.
+  int groups;
 } RowSums;
 
 typedef struct {
@@ -69,6 +68,18 @@ typedef struct {
   real row_norm;
 } RowVerdict;
 
+/// The largest values among the rows that were cleared, from which follows what their pass means.
+typedef struct {
+  /// This one is of all rows with a valid verdict.
+  real reach;
+  real residual;
+  real squared_share_of_threshold;
+  real output_norm;
+  real bias_norm;
+  real step_norm;
+  real a_norm;
+} RowMaxima;
+
 // NOLINTEND(modernize-use-using, readability-identifier-naming)
 
 INLINE real larger(real x, real y) { return x > y ? x : y; }
@@ -81,6 +92,30 @@ INLINE real scaled_square(real size, real inverse_unit) {
   return ratio * ratio;
 }
 
+/// The standard deviation of one element's error.
+INLINE real deviation(const Sizes* variance, real underflow, const Sizes* sizes) {
+  const real unit =
+      larger(larger(larger(sizes->terms, sizes->output), larger(sizes->product, sizes->bias)),
+             larger(larger(sizes->offsets, sizes->steps), larger(underflow, smallest_normal())));
+  const real inverse = opaque(1 / unit);
+  return unit * sqrt(variance->terms * scaled_square(sizes->terms, inverse) +
+                     variance->output * scaled_square(sizes->output, inverse) +
+                     variance->product * scaled_square(sizes->product, inverse) +
+                     variance->bias * scaled_square(sizes->bias, inverse) +
+                     variance->checksum * scaled_square(sizes->checksum, inverse) +
+                     variance->offsets * scaled_square(sizes->offsets, inverse) +
+                     variance->steps * scaled_square(sizes->steps, inverse) +
+                     scaled_square(underflow, inverse));
+}
+
+/// For integers: whether no step of a group's sums can have reached `limit`. The group has
+/// `root_count` squared columns and coefficients of the norm `norm`; `products` bounds the partial
+/// sums of its expected checksum, and `others` is the norm of its outputs plus that of its biases.
+INLINE bool are_sums_exact(real limit, real root_count, real norm, real products, real others) {
+  const real largest_byte = 255;
+  return largest_byte * root_count * norm < limit && products + root_count * others < limit;
+}
+
 /// A row is clear if its verdict is valid and has no excess.
 INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* row) {
   const Sizes* const variance = &parameters->variance;
@@ -88,11 +123,11 @@ INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* 
   const int has_extras = beta != 0 || variance->steps != 0 ? 1 : 0;
   RowVerdict verdict = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
   real checksum = 0;
-  for (int g = 0; g < parameters->groups; ++g) {
+  for (int g = 0; g < row->groups; ++g) {
     checksum = larger(checksum, fabs(row->product_sums[g]));
     verdict.output_norm = larger(verdict.output_norm, row->output_norms[g]);
   }
-  for (int g = 0; has_extras != 0 && g < parameters->groups; ++g) {
+  for (int g = 0; has_extras != 0 && g < row->groups; ++g) {
     if (beta != 0) verdict.bias_norm = larger(verdict.bias_norm, fabs(beta * row->bias_norms[g]));
     if (variance->steps != 0) verdict.step_norm = larger(verdict.step_norm, row->step_norms[g]);
   }
@@ -115,7 +150,7 @@ INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* 
   // A NaN or an infinity anywhere reaches this sum, whatever the comparisons make of it.
   real evidence = 0;
   real squares = 0;
-  for (int g = 0; g < parameters->groups; ++g) {
+  for (int g = 0; g < row->groups; ++g) {
     const real output = row->output_norms[g];
     const real squared_output = scaled_square(output, inverse_unit);
     real expected = opaque(parameters->product_scale * row->product_sums[g]);
@@ -153,4 +188,21 @@ INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* 
   const int is_blind = verdict.threshold > parameters->blind_share * verdict.signal ? can_show : 0;
   verdict.is_valid = is_finite(evidence + unit) && is_blind == 0 ? 1 : 0;
   return verdict;
+}
+
+/// If a suspect proves right, an error that cancels its residual could still have cleared it. A
+/// changed element also changes how our own sum rounds, by `own_noise` of the output's norm.
+INLINE void add_valid_row(RowMaxima* maxima, const RowVerdict* verdict, real own_noise) {
+  maxima->reach = larger(verdict->threshold + verdict->residual + own_noise * verdict->output_norm,
+                         maxima->reach);
+}
+
+INLINE void add_cleared_row(RowMaxima* maxima, const RowVerdict* verdict, real a_norm) {
+  maxima->residual = larger(verdict->residual, maxima->residual);
+  maxima->squared_share_of_threshold =
+      larger(verdict->squared_share_of_threshold, maxima->squared_share_of_threshold);
+  maxima->output_norm = larger(verdict->output_norm, maxima->output_norm);
+  maxima->bias_norm = larger(verdict->bias_norm, maxima->bias_norm);
+  maxima->step_norm = larger(verdict->step_norm, maxima->step_norm);
+  maxima->a_norm = larger(a_norm, maxima->a_norm);
 }

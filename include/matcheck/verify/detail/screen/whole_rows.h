@@ -1,15 +1,15 @@
 #pragma once
 
-// Elements that were summed again no more precisely than the kernel did it: a device's sentinels,
-// and whole rows beside an encoding. Their test is statistical. But unlike a checksum, one
-// element's storage error has a hard limit, which shows slight excesses and swapped columns.
+// Rows that were summed again beside an encoding, no more precisely than the kernel did it. Their
+// test is statistical. But unlike a checksum, one element's storage error has a hard limit, which
+// shows swapped columns.
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 
 #include "matcheck/core/config.h"
-#include "matcheck/verify/detail/confirm/parts_evidence.h"
+#include "matcheck/verify/detail/confirm/element_judge.h"
 #include "matcheck/verify/detail/screen/screen.h"
 #include "matcheck/verify/detail/sum/encoder.h"
 
@@ -31,28 +31,13 @@ inline bool needs_whole_rows(const Plan& plan, std::int64_t rows) noexcept {
   return std::pow(std::erf(threshold / (2 * gap)), static_cast<double>(rows)) > kNegligible;
 }
 
-class RoughSamples {
+class WholeRows {
  public:
-  RoughSamples(const Plan& plan, const ProductSums& sums, NoiseModel::Extras extras) noexcept
+  WholeRows(const Plan& plan, const ProductSums& sums) noexcept
       : plan_(plan),
         sums_(sums),
-        noise_(without_storage(plan.precision()), {plan.own.inputs, 0}, 1, extras) {}
-
-  static void weigh_parts(const Plan& plan, const ProductSums& sums,
-                          PartsEvidence& evidence) noexcept {
-    ElementJudge judge(plan.bound);
-    for_each_sample(plan, sums, [&](std::int64_t, std::int64_t, const Element& element, double) {
-      evidence.add(element, judge);
-    });
-  }
-
-  /// Marks the rows in which a device's sample is too far off.
-  void mark_suspects() const noexcept {
-    for_each_sample(plan_, sums_,
-                    [&](std::int64_t row, std::int64_t, const Element& element, double term_norm) {
-                      if (!is_plausible(element, term_norm)) sums_.output.is_suspect[row] = true;
-                    });
-  }
+        noise_(without_storage(plan.precision()), {plan.own.inputs, 0}, 1,
+               NoiseModel::Extras::kPartsAndDrift) {}
 
   /// Marks the encoding's whole rows if they are too far off. `spare` holds two lines of `width`.
   void mark_suspects(const Encoding& encoding, const Block& block, double* spare,
@@ -83,57 +68,10 @@ class RoughSamples {
     }
   }
 
-  /// For a row that cannot be recomputed. Enters a finding for each sample beyond the worst case
-  /// of the kernel's and our own sums.
-  void judge(std::int64_t judged_row, ReportBuilder& builder) const noexcept {
-    const Precision& p = plan_.precision();
-    const double alpha = std::abs(sums_.scalars.alpha);
-    const double root_k = std::sqrt(p.depth());
-    for_each_sample(
-        plan_, sums_, [&](std::int64_t row, std::int64_t column, const Element& element, double) {
-          if (row != judged_row) return;
-          const double own = gamma(p.depth() + 2, plan_.own.inputs) * element.terms;
-          const ElementSizes sizes = sizes_of(element);
-          // Overflow is the business of the checksums' judge.
-          const double most = std::max(alpha * (element.terms + own) + sizes.bias, element.terms);
-          if (!is_finite(element.got) ||
-              !is_within(2 * most, std::min(p.largest_sum, p.largest_output)))
-            return;
-          const SumProfile profile = {
-              .terms = element.terms + 2 * own,
-              .lost = root_k * p.most_lost(sums_.a_norm(row), sums_.coefficients.column_norm)};
-          const double allowed =
-              plan_.bound.allowance(profile, sizes, Bound::kWorstCase).total() + 2 * alpha * own;
-          if (!is_finite(allowed) || is_within(element.got - expected(element), allowed)) return;
-          builder.add_finding({FindingKind::kElement,
-                               builder.index_of(sums_.position(row) + column), element.got,
-                               expected(element), allowed});
-        });
-  }
-
  private:
   static Precision without_storage(Precision precision) noexcept {
     precision.output_unit = 0;
     return precision;
-  }
-
-  /// Calls `visit(row, column, element, term_norm)` for each sample that a device could measure.
-  template <class Visit>
-  static void for_each_sample(const Plan& plan, const ProductSums& sums,
-                              const Visit& visit) noexcept {
-    const DeviceSamples& samples = sums.samples;
-    if (samples.dots == nullptr) return;
-    const Spread rows = sampled_rows(sums.rows);
-    const Spread columns =
-        sentinel_columns(plan.precision().product.input, sums.coefficients.columns, plan.probe);
-    for (std::int64_t index = 0; index < rows.count * columns.count; ++index) {
-      const DotProduct& dot = samples.dots[index];
-      if (!dot.is_measured) continue;
-      visit(rows[index / columns.count], columns[index % columns.count],
-            Element{samples.outputs[index], samples.biases != nullptr ? samples.biases[index] : 0,
-                    dot.sum, dot.terms, 0},
-            dot.term_norm);
-    }
   }
 
   [[nodiscard]] double expected(const Element& element) const noexcept {
