@@ -11,7 +11,7 @@ if(MATCHECK_USE_OPENCL)
   find_package(OpenCL QUIET)
 endif()
 if(MATCHECK_USE_CUDA)
-  find_package(CUDAToolkit 11 QUIET)
+  find_package(CUDAToolkit 11.3 QUIET)
 endif()
 
 function(matcheck_add_component name)
@@ -66,7 +66,9 @@ endfunction()
 
 if(MATCHECK_USE_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   matcheck_compile_cuda(${PROJECT_SOURCE_DIR}/src/cuda/kernels.cu ${PROJECT_BINARY_DIR}/cuda_kernels.o)
-  matcheck_add_component(cuda src/cuda/cuda.cpp ${PROJECT_BINARY_DIR}/cuda_kernels.o)
+  matcheck_add_component(cuda src/cuda/cuda.cpp src/cuda/cuda_device.cpp
+                         ${PROJECT_BINARY_DIR}/cuda_kernels.o)
+  set_target_properties(matcheck_cuda PROPERTIES UNITY_BUILD ON)
   # The Python package must import on a machine that lacks the toolkit.
   if(SKBUILD)
     target_link_libraries(matcheck_cuda PRIVATE CUDA::cudart_static)

@@ -5,34 +5,12 @@
 #include <array>
 #include <climits>
 
+#include "cuda/cuda_device.h"
 #include "device/kernel_runtime.h"
 
 namespace matcheck {
 namespace detail {
 namespace {
-
-Status checked(std::string_view function, cudaError_t code) {
-  if (code == cudaSuccess) return {};
-  cudaGetLastError();  // The caller's next launch must not inherit our error.
-  return vendor_failure(function, code, cudaGetErrorString(code),
-                        code == cudaErrorMemoryAllocation);
-}
-#define MATCHECK_CUDA(function, ...) checked(#function, function(__VA_ARGS__))
-
-/// Runs `body` with `device` current. Allocating is then also legal while a stream is being
-/// captured.
-template <class Body>
-Status on_device(int device, const Body& body) {
-  int previous = 0;
-  MATCHECK_TRY(MATCHECK_CUDA(cudaGetDevice, &previous));
-  if (previous != device) MATCHECK_TRY(MATCHECK_CUDA(cudaSetDevice, device));
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  cudaThreadExchangeStreamCaptureMode(&mode);
-  const Status status = body();
-  cudaThreadExchangeStreamCaptureMode(&mode);
-  if (previous != device) cudaSetDevice(previous);
-  return status;
-}
 
 struct Event {
   Handle event;
@@ -42,11 +20,12 @@ struct Event {
 
 class CudaRuntime final : public KernelRuntime {
  public:
-  CudaRuntime(int device, cudaStream_t stream) : device_(device), stream_(stream) {}
+  CudaRuntime(int device, cudaStream_t stream)
+      : device_(std::make_shared<CudaDevice>(device)), stream_(stream) {}
 
   /// Loading a kernel on first use may wait for the device, which a queued check must not.
   [[nodiscard]] Status load_kernels() const {
-    return on_device(device_, []() -> Status {
+    return device_->run([]() -> Status {
       for (int kernel = 0; kernel <= static_cast<int>(kernels::Kernel::kStore); ++kernel) {
         for (const bool is_f64 : {false, true}) {
           cudaFuncAttributes attributes = {};
@@ -61,25 +40,29 @@ class CudaRuntime final : public KernelRuntime {
 
   [[nodiscard]] Status check_pointer(std::string_view name, const void* pointer) const {
     cudaPointerAttributes attributes = {};
-    MATCHECK_TRY(on_device(
-        device_, [&] { return MATCHECK_CUDA(cudaPointerGetAttributes, &attributes, pointer); }));
+    MATCHECK_TRY(device_->run(
+        [&] { return MATCHECK_CUDA(cudaPointerGetAttributes, &attributes, pointer); }));
     if (attributes.type == cudaMemoryTypeManaged ||
-        (attributes.type == cudaMemoryTypeDevice && attributes.device == device_)) {
+        (attributes.type == cudaMemoryTypeDevice && attributes.device == device_->index())) {
       return {};
     }
     return invalid(name, "it is not in the memory of cuda:{}; expected a device or managed pointer",
-                   device_);
+                   device_->index());
   }
 
-  [[nodiscard]] Device device() const noexcept override { return {DeviceKind::kCuda, device_}; }
+  [[nodiscard]] Device device() const noexcept override {
+    return {DeviceKind::kCuda, device_->index()};
+  }
   [[nodiscard]] std::string_view name() const noexcept override { return "cuda"; }
   [[nodiscard]] bool has_f64() const noexcept override { return true; }
 
+  /// This refuses the legacy stream while a blocking one is captured: using it would end that.
+  Status begin_call() noexcept override { return update_capturing(); }
+
+  /// If asking fails, the answer from the start of the call stands.
   [[nodiscard]] bool is_capturing() noexcept override {
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    const Status asked =
-        on_device(device_, [&] { return MATCHECK_CUDA(cudaStreamIsCapturing, stream_, &status); });
-    return asked.ok() && status != cudaStreamCaptureStatusNone;
+    static_cast<void>(update_capturing());
+    return is_capturing_;
   }
 
   Status check_memory(const Argument& argument, std::int64_t begin_bytes,
@@ -91,13 +74,13 @@ class CudaRuntime final : public KernelRuntime {
 
   Result<Handle> allocate(std::size_t bytes) noexcept override {
     void* memory = nullptr;
-    MATCHECK_TRY(on_device(device_, [&] { return MATCHECK_CUDA(cudaMalloc, &memory, bytes); }));
+    MATCHECK_TRY(device_->run([&] { return MATCHECK_CUDA(cudaMalloc, &memory, bytes); }));
     return owned(memory, cudaFree);
   }
 
   Result<Handle> allocate_pinned(std::size_t bytes) noexcept override {
     void* memory = nullptr;
-    MATCHECK_TRY(on_device(device_, [&] { return MATCHECK_CUDA(cudaMallocHost, &memory, bytes); }));
+    MATCHECK_TRY(device_->run([&] { return MATCHECK_CUDA(cudaMallocHost, &memory, bytes); }));
     return owned(memory, cudaFreeHost);
   }
 
@@ -109,23 +92,25 @@ class CudaRuntime final : public KernelRuntime {
   }
 
   Status synchronize() noexcept override {
-    return on_device(device_, [&] {
+    return device_->run([&] {
+      bool is_captured = false;
+      MATCHECK_TRY(ask_capturing(is_captured));
       // Waiting would destroy the caller's capture.
-      if (!is_capturing()) return MATCHECK_CUDA(cudaStreamSynchronize, stream_);
+      if (!is_captured) return MATCHECK_CUDA(cudaStreamSynchronize, stream_);
       return failure(StatusCode::kUnsupported, "stream",
                      "it is being captured; expected a call that does not wait");
     });
   }
 
   Status record(Handle& event) noexcept override {
-    return on_device(device_, [&]() -> Status {
+    return device_->run([&]() -> Status {
       if (!event) {
         cudaEvent_t created = nullptr;
         MATCHECK_TRY(MATCHECK_CUDA(cudaEventCreateWithFlags, &created, cudaEventDisableTiming));
         event = std::make_shared<Event>(Event{owned(created, cudaEventDestroy)});
       }
       Event& state = *static_cast<Event*>(event.get());
-      state.is_captured = is_capturing();
+      MATCHECK_TRY(ask_capturing(state.is_captured));
       if (state.is_captured) return {};
       return MATCHECK_CUDA(cudaEventRecord, static_cast<cudaEvent_t>(state.event.get()), stream_);
     });
@@ -134,23 +119,48 @@ class CudaRuntime final : public KernelRuntime {
   Status wait(const Handle& event) noexcept override {
     const Event& state = *static_cast<const Event*>(event.get());
     if (state.is_captured) return synchronize();
-    return on_device(device_, [&] {
+    return device_->run([&] {
       return MATCHECK_CUDA(cudaEventSynchronize, static_cast<cudaEvent_t>(state.event.get()));
     });
+  }
+
+  Result<bool> has_passed(const Handle& event) noexcept override {
+    const Event& state = *static_cast<const Event*>(event.get());
+    if (state.is_captured) return false;
+    cudaError_t code = cudaSuccess;
+    MATCHECK_TRY(device_->run([&] {
+      code = cudaEventQuery(static_cast<cudaEvent_t>(state.event.get()));
+      if (code != cudaErrorNotReady) return cuda_status("cudaEventQuery", code);
+      // The runtime may keep this as the last error; an error of the caller's must stay.
+      if (cudaPeekAtLastError() == cudaErrorNotReady) cudaGetLastError();
+      return Status();
+    }));
+    return code == cudaSuccess;
   }
 
  private:
   template <class Object>
   Handle owned(Object object, cudaError_t (*release)(Object)) const {
-    return {
-        object, [device = device_, release](Object old) {
-          static_cast<void>(on_device(device, [&] { return checked("release", release(old)); }));
-        }};
+    return {object, [device = device_, release](Object old) {
+              device->release([&] { static_cast<void>(cuda_status("release", release(old))); });
+            }};
+  }
+
+  /// Requires the device to be current. A failure leaves `answer` as it was.
+  Status ask_capturing(bool& answer) const {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    MATCHECK_TRY(MATCHECK_CUDA(cudaStreamIsCapturing, stream_, &status));
+    answer = status != cudaStreamCaptureStatusNone;
+    return {};
+  }
+
+  Status update_capturing() {
+    return device_->run([&] { return ask_capturing(is_capturing_); });
   }
 
   Status copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const {
-    return on_device(
-        device_, [&] { return MATCHECK_CUDA(cudaMemcpyAsync, to, from, bytes, kind, stream_); });
+    return device_->run(
+        [&] { return MATCHECK_CUDA(cudaMemcpyAsync, to, from, bytes, kind, stream_); });
   }
 
   Status launch(const KernelLaunch& launch) noexcept override {
@@ -160,15 +170,17 @@ class CudaRuntime final : public KernelRuntime {
     }
     KernelLaunch copy = launch;
     std::array<void*, 4> arguments = {&copy.x, &copy.y, &copy.out, &copy.arguments};
-    return on_device(device_, [&] {
+    return device_->run([&] {
       return MATCHECK_CUDA(cudaLaunchKernel, kernels::cuda_function(launch.kernel, launch.is_f64),
                            dim3(static_cast<unsigned>(launch.work_groups)), dim3(kernels::kThreads),
                            arguments.data(), 0, stream_);
     });
   }
 
-  int device_;
+  /// Shared with what we allocate, which may outlive us.
+  std::shared_ptr<CudaDevice> device_;
   cudaStream_t stream_;
+  bool is_capturing_ = false;
 };
 
 }  // namespace

@@ -94,11 +94,32 @@ struct CudaCases : Trial {
     must(cudaGraphExecDestroy(executable));
     must(cudaGraphDestroy(graph));
   }
+
+  void a_capture_survives_a_waiting_check_and_the_end_of_a_context() {
+    cudaStream_t stream = static_cast<CudaTarget&>(suite.target()).stream();
+    const TensorView x = place(normal_tensor(DType::kF32, 4, 9, random));
+    cudaGraph_t graph = nullptr;
+    {
+      Result<Context> own = suite.target().make_context(nullptr, 0);
+      const Pending<CompareReport> pending = enqueue_compare(x, x, {}, *own);
+      must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+      require_refusal(compare(x, x, {}, *own).status, StatusCode::kUnsupported, "being captured");
+    }
+    const cudaError_t ended = cudaStreamEndCapture(stream, &graph);
+    require(ended == cudaSuccess, "the capture to stay valid");
+    if (ended != cudaSuccess) return;
+    std::size_t nodes = 0;
+    must(cudaGraphGetNodes(graph, nullptr, &nodes));
+    require(nodes == 0, "an empty graph");
+    must(cudaGraphDestroy(graph));
+  }
 };
 
 void CudaTarget::run_own_cases(Suite& suite) {
   suite.run(std::array{MATCHECK_CASE(CudaCases, a_host_pointer_is_refused),
-                       MATCHECK_CASE(CudaCases, a_captured_screen_judges_each_launch)},
+                       MATCHECK_CASE(CudaCases, a_captured_screen_judges_each_launch),
+                       MATCHECK_CASE(CudaCases,
+                                     a_capture_survives_a_waiting_check_and_the_end_of_a_context)},
             {});
 }
 
