@@ -13,6 +13,7 @@ groups=(
   '/src/cpu/'
   '/bench/'
   '/tests/ascend/CMakeFiles/matcheck_stand_in|/docs/|/tests/consumers/'
+  '/tests/cuda/'
   '/tests/'
   '.'
 )

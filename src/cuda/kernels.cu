@@ -1,4 +1,7 @@
 // The CUDA meaning of the words in src/kernels/, which it compiles for f32 and for f64.
+//
+// The tests also compile this file for the host, with their own meaning of what is under
+// __CUDACC__.
 
 #include <cuda_fp16.h>
 
@@ -18,7 +21,7 @@
 #define KERNEL(name)                                                  \
   static __global__ __launch_bounds__(kThreads) void matcheck_##name( \
       const u8* x_base, const u8* y_base, u8* out_base, const Launch launch)
-#define FUNCTION(name) reinterpret_cast<const void*>(matcheck_##name),
+#define FUNCTION(name) KERNEL_ADDRESS(matcheck_##name),
 
 namespace matcheck::detail::kernels {
 
@@ -27,6 +30,32 @@ using u8 = unsigned char;
 INLINE float float_from_half(unsigned int bits) {
   return __half2float(__ushort_as_half((unsigned short)bits));
 }
+
+#ifdef __CUDACC__
+/// What cudaLaunchKernel takes.
+#define KERNEL_ADDRESS(...) reinterpret_cast<const void*>(__VA_ARGS__)
+
+/// d += a b on the matrix unit, for a of 16 x 8 and b of 8 x 8: the bits of floats, of which the
+/// low 13 are ignored. All lanes of a warp call it together, and lane 4 g + t holds
+///
+///     a(g, t)   a(g + 8, t)    a(g, t + 4)    a(g + 8, t + 4)
+///     b(t, g)   b(t + 4, g)
+///     d(g, 2t)  d(g, 2t + 1)   d(g + 8, 2t)   d(g + 8, 2t + 1)
+///
+/// Code for a GPU older than compute capability 8.0 gives NaN, which no check takes for a pass.
+__device__ __forceinline__ void mma_tf32(float (&d)[4], const unsigned (&a)[4],
+                                         const unsigned (&b)[2]) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#else
+  d[0] = d[1] = d[2] = d[3] = __uint_as_float(0x7fc00000);
+#endif
+}
+#endif
 
 namespace in_f32 {
 using real = float;

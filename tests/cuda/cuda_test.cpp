@@ -1,0 +1,184 @@
+// What only a stand-in can show: failures at every call, leaks, waits, contexts and launches.
+
+#include <thread>
+
+#include "cuda/fixture.h"
+#include "device/runtime.h"
+
+namespace matcheck::test {
+namespace {
+
+class Cuda : public CudaEmulation {
+ protected:
+  /// Runs `call(context)`, which returns a verdict and a status, once for each call that it makes
+  /// to CUDA, with that one failing. It does so from our device and from the other.
+  template <class Call>
+  void fail_each_call(Verdict verdict, const Call& call) {
+    for (const int current : {0, kDevice}) {
+      EXPECT_CUDA(cudaSetDevice(current));
+      const std::int64_t live = panel().live_objects;
+      int errors = 0;
+      for (std::int64_t index = 0; !HasFailure(); ++index) {
+        panel().failed_function.clear();
+        panel().failing_call = panel().calls + index;
+        const auto [got, status] = [&] {
+          Result<Context> context = make_context();
+          return context ? call(*context) : std::pair(Verdict::kError, context.status());
+        }();
+        panel().failing_call = -1;
+        SCOPED_TRACE(panel().failed_function + ", call " + std::to_string(index));
+        expect_thread_as_it_was(current);
+        EXPECT_CUDA(cudaStreamSynchronize(stream));
+        EXPECT_EQ(panel().live_objects, live);
+        EXPECT_THAT(panel().violations, testing::IsEmpty());
+        if (got == Verdict::kError) {
+          ++errors;
+          EXPECT_EQ(status.code(), StatusCode::kDeviceError);
+          EXPECT_THAT(to_string(status), has_all(panel().failed_function, "injected failure"));
+          continue;
+        }
+        EXPECT_EQ(got, verdict);
+        if (panel().failed_function.empty()) break;
+        // Only cleaning up, or asking a second time, may fail without an error.
+        EXPECT_THAT(panel().failed_function,
+                    testing::ContainsRegex("Destroy|Free|Release|Synchronize|Query|IsCapturing|"
+                                           "GetDevice|CtxPush|CtxPop|CaptureMode"));
+      }
+      EXPECT_GT(errors, 10);
+    }
+  }
+
+  static void expect_thread_as_it_was(int device) {
+    EXPECT_CUDA(cudaGetLastError());
+    int current = -1;
+    EXPECT_CUDA(cudaGetDevice(&current));
+    EXPECT_EQ(current, device);
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
+    EXPECT_CUDA(cudaThreadExchangeStreamCaptureMode(&mode));
+    EXPECT_EQ(mode, cudaStreamCaptureModeGlobal);
+  }
+
+  template <class AnyReport>
+  static std::pair<Verdict, Status> outcome(const AnyReport& report) {
+    return {report.verdict, report.status};
+  }
+};
+
+TEST_F(Cuda, VerifyGivesTheVendorsErrorAndLeaksNothingWhicheverCallFails) {
+  Tensor wrong = c;
+  wrong.set(2, 5, kNan);
+  for (const Mode mode :
+       {Mode::kOneShot, Mode::kPrepared, Mode::kExpected, Mode::kQueuedPrepared, Mode::kVouched}) {
+    for (const bool is_right : {true, false}) {
+      SCOPED_TRACE(mode);
+      const Product product = place_product(is_right ? c : wrong);
+      fail_each_call(is_right ? Verdict::kPass : Verdict::kFail, [&](Context& context) {
+        return outcome(check(product, mode, {.groups = 2}, context));
+      });
+    }
+  }
+}
+
+TEST_F(Cuda, SoDoTheOtherChecks) {
+  Tensor wrong = c;
+  wrong.set(2, 5, 900);
+  const Product product = place_product(wrong);
+  const TensorView right = trial.place(c);
+  const MutableView total = trial.place(Tensor(DType::kF64, 1, 1), {1});
+  fail_each_call(Verdict::kFail, [&](Context& context) {
+    return outcome(compare(product.c, right, {.rtol = 0.1, .mask_value = -9}, context));
+  });
+  fail_each_call(Verdict::kPass, [&](Context& context) {
+    Pending<CompareReport> pending = enqueue_compare(right, right, {}, context);
+    return outcome(collect(pending));
+  });
+  fail_each_call(Verdict::kFail, [&](Context& context) {
+    return outcome(torch_npu_checksum(
+        product.a, product.b, product.c, [](const MutableView&) {}, context));
+  });
+  fail_each_call(Verdict::kPass, [&](Context& context) {
+    Status status = asum(right, context).status();
+    if (status.ok()) status = asum_into(right, total, context);
+    return std::pair(status.ok() ? Verdict::kPass : Verdict::kError, status);
+  });
+}
+
+TEST_F(Cuda, AContextServesAgainAfterAnyFailure) {
+  const Product product = place_product(c);
+  panel().failure = cudaErrorMemoryAllocation;
+  for (std::int64_t index = 0; index == 0 || !panel().failed_function.empty(); ++index) {
+    Result<Context> context = make_context();
+    panel().failed_function.clear();
+    panel().failing_call = panel().calls + index;
+    const Report report = check(product, Mode::kQueuedPrepared, {}, *context);
+    panel().failing_call = -1;
+    EXPECT_TRUE(report.ok() || report.status.code() == StatusCode::kOutOfMemory) << report;
+    ASSERT_THAT(check(product, Mode::kQueuedPrepared, {}, *context), passes()) << index;
+  }
+}
+
+TEST_F(Cuda, AMissingDeviceAndForeignMemoryAreNamed) {
+  EXPECT_THAT(to_string(cuda_context({.device = 2}).status()), has_all("invalid device ordinal"));
+  Result<Context> context = cuda_context({.device = 0});
+  TensorView mislabelled = trial.place(c);
+  mislabelled.device.index = 0;
+  EXPECT_THAT(asum(mislabelled, *context).status(), is_invalid("not in the memory of cuda:0"));
+}
+
+TEST_F(Cuda, QueuedWorkWaitsForNothingAndStaysOnTheCallersStream) {
+  const Product product = place_product(c);
+  const MutableView total = trial.place(Tensor(DType::kF32, 1, 1), {1});
+  Result<Context> context = make_context();
+  const cuda_stand_in::Panel before = panel();
+  Pending<Report> verified = enqueue_verify(product.operation(product.b), product.c, {}, *context);
+  Pending<CompareReport> compared = enqueue_compare(product.c, product.c, {}, *context);
+  EXPECT_THAT(asum_into(product.c, total, *context), is_ok());
+  EXPECT_EQ(panel().waits, before.waits);
+  EXPECT_CUDA(cudaStreamSynchronize(nullptr));
+  EXPECT_EQ(panel().launches, before.launches);
+  EXPECT_THAT(collect(verified), passes());
+  EXPECT_THAT(collect(compared), passes());
+}
+
+TEST_F(Cuda, AThreadGetsNoContextOnADeviceThatItNeverUsed) {
+  const Product product = place_product(c);
+  panel().has_context[0] = false;
+  std::thread([&] {
+    {
+      Result<Context> context = make_context();
+      EXPECT_THAT(check(product, Mode::kQueuedPrepared, {}, *context), passes());
+    }
+    expect_thread_as_it_was(0);
+  }).join();
+  EXPECT_FALSE(panel().has_context[0]);
+  std::thread([] { EXPECT_CUDA(cudaSetDevice(0)); }).join();
+  EXPECT_TRUE(panel().has_context[0]);
+}
+
+TEST_F(Cuda, AnEventHasPassedOnlyOnceTheDeviceGotThere) {
+  Result<Context> context = make_context();
+  detail::Runtime& runtime = *detail::runtime_of(*context);
+  detail::Handle event;
+  ASSERT_THAT(runtime.record(event), is_ok());
+  const std::int64_t waits = panel().waits;
+  EXPECT_THAT(runtime.has_passed(event).status(), is_ok());
+  EXPECT_FALSE(*runtime.has_passed(event));
+  EXPECT_CUDA(cudaGetLastError());
+  cuda_stand_in::let_devices_catch_up();
+  EXPECT_TRUE(*runtime.has_passed(event));
+  EXPECT_EQ(panel().waits, waits);
+
+  panel().failing_call = panel().calls + 2;
+  EXPECT_THAT(to_string(runtime.has_passed(event).status()), has_all("cudaEventQuery", "injected"));
+
+  cudaGraph_t graph = nullptr;
+  EXPECT_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  EXPECT_TRUE(*runtime.has_passed(event));
+  EXPECT_THAT(runtime.record(event), is_ok());
+  EXPECT_FALSE(*runtime.has_passed(event));
+  EXPECT_CUDA(cudaStreamEndCapture(stream, &graph));
+  EXPECT_CUDA(cudaGraphDestroy(graph));
+}
+
+}  // namespace
+}  // namespace matcheck::test
