@@ -89,9 +89,14 @@ struct HardProducts : Trial {
     Tensor c = multiply(inputs, DType::kF16);
     require(c.get(0, 2) == -kInfinity, "the kernel overflows");
     expect_correct(inputs, c);
+    // Partial sums in f16, which CUDA's default allows, could overflow to any of these.
+    Arithmetic wide_sums =
+        default_arithmetic(suite.target().device().kind, DType::kF16, DType::kF16);
+    wide_sums.reduced_partials = false;
     for (const double wrong : {kInfinity, kNan, -65504.0}) {
       c.set(0, 2, wrong);
-      expect_wrong(inputs, c, element(0, 2));
+      expect_wrong(inputs, c, element(0, 2), {.arithmetic = wide_sums});
+      require(!check(inputs, c, Mode::kOneShot).ok(), "no pass under the default arithmetic");
     }
   }
 
