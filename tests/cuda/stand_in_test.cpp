@@ -82,7 +82,7 @@ TEST_F(CudaStandIn, AMissingBarrierReadsPoisonInEveryBlock) {
     launch(probes::kPassOn, 2, 128, descriptor, has_barrier);
     EXPECT_CUDA(cudaStreamSynchronize(stream));
     const std::vector<float> got = download(out, 256);
-    for (const float* const block : {&got[0], &got[128]}) {
+    for (const float* const block : {got.data(), got.data() + 128}) {
       EXPECT_EQ(std::any_of(block, block + 128, [](float x) { return std::isnan(x); }),
                 !has_barrier);
       EXPECT_TRUE(!has_barrier || (block[5] == 6 && block[127] == 0));

@@ -70,7 +70,7 @@ void serve() {
   getcontext(&context);
   context.uc_stack.ss_sp = fiber.stack;
   // Stacks that end at the same offset in their pages would share a few sets of the cache.
-  context.uc_stack.ss_size = kStackBytes - position.thread.x % 64 * 576;
+  context.uc_stack.ss_size = kStackBytes - std::size_t{position.thread.x} % 64 * 576;
   context.uc_link = nullptr;
   makecontext(&context, serve, 0);
   if (_setjmp(scheduler) == 0) setcontext(&context);

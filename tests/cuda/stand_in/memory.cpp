@@ -49,7 +49,7 @@ Allocation* allocation_at(const void* pointer) {
   auto after = allocations.upper_bound(pointer);
   if (after == allocations.begin()) return nullptr;
   Allocation& found = (--after)->second;
-  return std::less<const void*>()(pointer, found.data() + found.bytes) ? &found : nullptr;
+  return std::less<>()(pointer, found.data() + found.bytes) ? &found : nullptr;
 }
 
 cudaError_t allocate(void** pointer, std::size_t bytes, cudaMemoryType type) {
