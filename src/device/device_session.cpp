@@ -17,6 +17,14 @@ std::int64_t rows_at_once(std::int64_t lines) {
   return std::max<std::int64_t>((1 << 19) / lines, 16);
 }
 
+/// For a total: about as many segments as a large GPU runs at once, and few enough for one
+/// work-group to add up quickly. They are whole multiples of what a work-group reads in a turn.
+std::int64_t total_segment_columns(const Matrix& x) {
+  constexpr std::int64_t kSegments = 2048;
+  constexpr std::int64_t kTurnColumns = 2048;
+  return round_up(ceil_div(x.columns, ceil_div(kSegments, x.rows)), kTurnColumns);
+}
+
 bool is_aligned(const void* base, std::int64_t offset_bytes, DType dtype) {
   return (reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset_bytes)) %
              static_cast<std::uintptr_t>(size_bytes(part_dtype(dtype))) ==
@@ -267,6 +275,22 @@ void DeviceSession::recompute(const RecomputeJob& job, Stream& stream) noexcept 
   });
 }
 
+Status DeviceSession::compare_segments(const DifferenceJob& job, DType dtype,
+                                       SegmentKernels& kernels) {
+  if (job.segments() == 0) return {};
+  const std::int64_t step = ceil_div(rows_at_once(kDifferenceLines), job.segments());
+  for (std::int64_t first = 0; first < job.output.rows; first += step) {
+    const std::int64_t rows = std::min(step, job.output.rows - first);
+    const DifferenceJob some = {job.output.take_rows(first, rows),
+                                job.reference.take_rows(first, rows), job.rules,
+                                job.segment_columns, job.results + first * job.segments()};
+    MATCHECK_TRY(compute_lines(
+        some, dtype, kDifferenceLines, rows * job.segments(),
+        [&](const Matrix& lines) { return kernels.segment_differences(some, lines); }));
+  }
+  return {};
+}
+
 void DeviceSession::difference(const DifferenceJob& job, Stream& stream) noexcept {
   const DType part = part_dtype(job.reference.dtype);
   const DType dtype = is_float(part) ? sum_dtype(part) : widest_dtype();
@@ -285,6 +309,8 @@ void DeviceSession::difference(const DifferenceJob& job, Stream& stream) noexcep
       });
     });
   }
+  if (SegmentKernels* const kernels = runtime_.segment_kernels(); kernels != nullptr)
+    return attempt(stream, [&] { return compare_segments(job, dtype, *kernels); });
   for_each_row_job(job, [&](const RowDifferenceJob& all) {
     const std::int64_t step = rows_at_once(kDifferenceLines);
     for (std::int64_t first = 0; first < all.output.rows; first += step) {
@@ -314,18 +340,24 @@ void DeviceSession::magnitudes(const MagnitudeJob& job, Stream& stream) noexcept
   });
 }
 
-/// The rows' sums and the total so far make one line, whose sum is the new total.
+/// The sums of the segments or rows and the total so far make one line, whose sum is the new total.
 Status DeviceSession::add_piece_to_total(const Matrix& piece) {
+  if (piece.columns == 0) return {};
   const Workspace::Scope scope(workspace_);
-  const Result<Matrix> parts =
-      workspace_.take_lines(total_->dtype, kMagnitudeLines, piece.rows + 1);
+  SegmentKernels* const kernels = runtime_.segment_kernels();
+  const std::int64_t segment_columns =
+      kernels != nullptr ? total_segment_columns(piece) : piece.columns;
+  const std::int64_t count = piece.rows * ceil_div(piece.columns, segment_columns);
+  const Result<Matrix> parts = workspace_.take_lines(total_->dtype, kMagnitudeLines, count + 1);
   if (!parts) return parts.status();
-  MATCHECK_TRY(runtime_.magnitudes(piece, parts->take_columns(0, piece.rows), workspace_));
+  const Matrix sums = parts->take_columns(0, count);
+  MATCHECK_TRY(kernels != nullptr ? kernels->segment_magnitudes(piece, segment_columns, sums)
+                                  : runtime_.magnitudes(piece, sums, workspace_));
   if (has_total_) {
-    MATCHECK_TRY(runtime_.magnitudes(total_->take_rows(0, 1), parts->take_columns(piece.rows, 1),
-                                     workspace_));
+    MATCHECK_TRY(
+        runtime_.magnitudes(total_->take_rows(0, 1), parts->take_columns(count, 1), workspace_));
   }
-  const Matrix line = parts->take_rows(0, 1).take_columns(0, piece.rows + (has_total_ ? 1 : 0));
+  const Matrix line = parts->take_rows(0, 1).take_columns(0, count + (has_total_ ? 1 : 0));
   has_total_ = true;
   return runtime_.magnitudes(line, *total_, workspace_);
 }
@@ -343,14 +375,16 @@ void DeviceSession::add_to_total(const Matrix& x, Stream& stream) noexcept {
     if (lines) total_ = *lines;
     return lines.status();
   });
-  split_long_rows(x, [&](const Matrix& piece) {
+  const auto add_rows = [&](const Matrix& piece) {
     const std::int64_t step = rows_at_once(kMagnitudeLines);
     for (std::int64_t first = 0; first < piece.rows; first += step) {
       attempt(stream, [&] {
         return add_piece_to_total(piece.take_rows(first, std::min(step, piece.rows - first)));
       });
     }
-  });
+  };
+  if (runtime_.segment_kernels() != nullptr) return add_rows(x);
+  split_long_rows(x, add_rows);
 }
 
 void DeviceSession::fetch_total(double* total, Stream& stream) noexcept {

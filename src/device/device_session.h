@@ -82,6 +82,7 @@ class DeviceSession final : public Session {
     return runtime_.has_f64() ? DType::kF64 : DType::kF32;
   }
   Result<Matrix> send_coefficients(const float* coefficients, std::int64_t columns);
+  Status compare_segments(const DifferenceJob& job, DType dtype, SegmentKernels& kernels);
   Status add_piece_to_total(const Matrix& piece);
   Status fetch_block(const Matrix& x, FetchRequest request, Stream& stream);
 

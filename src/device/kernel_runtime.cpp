@@ -58,6 +58,16 @@ KernelLaunch plan_tiles(Kernel kernel, const Matrix& x, const Matrix& y, const M
   return launch;
 }
 
+/// An empty row is one segment.
+KernelLaunch plan_segments(Kernel kernel, const Matrix& x, const Matrix& y, const Matrix& lines,
+                           std::int64_t width, std::int64_t segment_columns) {
+  const std::int64_t segments = x.columns == 0 ? 1 : ceil_div(x.columns, segment_columns);
+  KernelLaunch launch = plan(kernel, x.rows * segments, x, y, lines, width);
+  launch.arguments.segments = segments;
+  launch.arguments.segment_columns = segment_columns;
+  return launch;
+}
+
 template <class T>
 void set_rules(const DifferenceRules& rules, kernels::Launch& arguments) {
   const auto bits = [](T value) -> std::uint64_t {
@@ -105,19 +115,28 @@ Status KernelRuntime::dots(const Matrix& a, const Matrix& b, const Matrix& lines
 Status KernelRuntime::difference(const Matrix& output, const Matrix& reference,
                                  const DifferenceRules& rules, const Matrix& lines,
                                  Workspace& /*workspace*/) noexcept {
-  KernelLaunch planned = plan(Kernel::kDifference, output.rows, output, reference, lines,
-                              is_complex(output.dtype) ? 2 : 1);
+  return segment_differences({output, reference, rules, output.columns, nullptr}, lines);
+}
+
+Status KernelRuntime::segment_differences(const DifferenceJob& job, const Matrix& lines) noexcept {
+  KernelLaunch planned = plan_segments(Kernel::kDifference, job.output, job.reference, lines,
+                                       is_complex(job.output.dtype) ? 2 : 1, job.segment_columns);
   if (planned.is_f64) {
-    set_rules<double>(rules, planned.arguments);
+    set_rules<double>(job.rules, planned.arguments);
   } else {
-    set_rules<float>(rules, planned.arguments);
+    set_rules<float>(job.rules, planned.arguments);
   }
   return launch(planned);
 }
 
 Status KernelRuntime::magnitudes(const Matrix& x, const Matrix& lines,
                                  Workspace& /*workspace*/) noexcept {
-  return launch(plan(Kernel::kMagnitudes, x.rows, x, x, lines, 1));
+  return segment_magnitudes(x, x.columns, lines);
+}
+
+Status KernelRuntime::segment_magnitudes(const Matrix& x, std::int64_t segment_columns,
+                                         const Matrix& lines) noexcept {
+  return launch(plan_segments(Kernel::kMagnitudes, x, x, lines, 1, segment_columns));
 }
 
 Status KernelRuntime::gather(const Matrix& x, Address to, Workspace& /*workspace*/) noexcept {

@@ -8,7 +8,7 @@
 namespace matcheck::detail {
 
 /// The computations of a device that can run src/kernels/.
-class KernelRuntime : public Runtime {
+class KernelRuntime : public Runtime, private SegmentKernels {
  public:
   [[nodiscard]] bool takes_any_address() const noexcept final { return true; }
   [[nodiscard]] bool can_gather(DType /*dtype*/) const noexcept final { return true; }
@@ -24,6 +24,7 @@ class KernelRuntime : public Runtime {
   Status difference(const Matrix& output, const Matrix& reference, const DifferenceRules& rules,
                     const Matrix& lines, Workspace& workspace) noexcept final;
   Status magnitudes(const Matrix& x, const Matrix& lines, Workspace& workspace) noexcept final;
+  [[nodiscard]] SegmentKernels* segment_kernels() noexcept final { return this; }
   Status gather(const Matrix& x, Address to, Workspace& workspace) noexcept final;
   Status store(const Matrix& number, const Matrix& result, Workspace& workspace) noexcept final;
 
@@ -40,6 +41,11 @@ class KernelRuntime : public Runtime {
 
  protected:
   virtual Status launch(const KernelLaunch& launch) noexcept = 0;
+
+ private:
+  Status segment_differences(const DifferenceJob& job, const Matrix& lines) noexcept final;
+  Status segment_magnitudes(const Matrix& x, std::int64_t segment_columns,
+                            const Matrix& lines) noexcept final;
 };
 
 }  // namespace matcheck::detail

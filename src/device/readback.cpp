@@ -60,16 +60,36 @@ struct ReadbackDecoder {
     return {};
   }
 
-  Status operator()(const RowDifferenceJob& job) const {
+  /// `job` is one segment that the device could not settle.
+  [[nodiscard]] Status compare_on_host(const DifferenceJob& job) const {
     constexpr std::string_view kReason = "values that the device's comparison cannot settle";
+    const Result<Matrix> output = transfers.download(job.output, kReason);
+    if (!output) return output.status();
+    const Result<Matrix> reference = transfers.download(job.reference, kReason);
+    if (!reference) return reference.status();
+    host.difference({*output, *reference, job.rules, job.segment_columns, job.results}, stream);
+    return {};
+  }
+
+  Status operator()(const DifferenceJob& job) const {
+    for (std::int64_t index = 0; index < lines.columns; ++index) {
+      if (read_difference({lines, index}, job.results[index]) || transfers.is_deferred()) continue;
+      const std::int64_t first = index % job.segments() * job.segment_columns;
+      const std::int64_t count = std::min(job.segment_columns, job.output.columns - first);
+      const auto segment_of = [&](const Matrix& x) {
+        return x.take_rows(index / job.segments(), 1).take_columns(first, count);
+      };
+      MATCHECK_TRY(compare_on_host({segment_of(job.output), segment_of(job.reference), job.rules,
+                                    count, job.results + index}));
+    }
+    return {};
+  }
+
+  Status operator()(const RowDifferenceJob& job) const {
     for (std::int64_t row = 0; row < job.output.rows; ++row) {
       if (read_difference({lines, row}, job.result(row)) || transfers.is_deferred()) continue;
-      const Result<Matrix> output = transfers.download(job.output.take_rows(row, 1), kReason);
-      if (!output) return output.status();
-      const Result<Matrix> reference = transfers.download(job.reference.take_rows(row, 1), kReason);
-      if (!reference) return reference.status();
-      host.difference({*output, *reference, job.rules, job.output.columns, &job.result(row)},
-                      stream);
+      MATCHECK_TRY(compare_on_host({job.output.take_rows(row, 1), job.reference.take_rows(row, 1),
+                                    job.rules, job.output.columns, &job.result(row)}));
     }
     return {};
   }

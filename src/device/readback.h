@@ -23,8 +23,8 @@ struct FetchRequest {
 struct PendingReadback {
   /// In host memory.
   Matrix received;
-  std::variant<ProjectJob, ApplyJob, SampleJob, RecomputeJob, RowDifferenceJob, MagnitudeJob,
-               NumberRequest, FetchRequest>
+  std::variant<ProjectJob, ApplyJob, SampleJob, RecomputeJob, DifferenceJob, RowDifferenceJob,
+               MagnitudeJob, NumberRequest, FetchRequest>
       job;
 };
 

@@ -73,6 +73,18 @@ enum DifferenceLine : int {
   kDifferenceLines,
 };
 
+/// Two computations of Runtime with each row cut into segments, so that one launch fills the device
+/// whatever the shape. `lines` has a column for each segment, row by row.
+class SegmentKernels {
+ public:
+  virtual Status segment_differences(const DifferenceJob& job, const Matrix& lines) noexcept = 0;
+  virtual Status segment_magnitudes(const Matrix& x, std::int64_t segment_columns,
+                                    const Matrix& lines) noexcept = 0;
+
+ protected:
+  ~SegmentKernels() = default;
+};
+
 /// Everything is queued on the caller's stream, and nothing but `synchronize` and `wait` waits.
 /// Messages need not name the call.
 class Runtime {
@@ -128,6 +140,8 @@ class Runtime {
   /// `lines` may start at any element.
   virtual Status magnitudes(const Matrix& x, const Matrix& lines,
                             Workspace& workspace) noexcept = 0;
+  /// Null if the device takes only whole rows.
+  [[nodiscard]] virtual SegmentKernels* segment_kernels() noexcept { return nullptr; }
   /// Copies the elements, unchanged, into contiguous row-major order.
   virtual Status gather(const Matrix& x, Address to, Workspace& workspace) noexcept = 0;
   /// Stores one number that is not negative in an f32 or f64 element of any alignment.

@@ -3,5 +3,6 @@
 // clang-format off
 #include "kernels/load.h"
 #include "kernels/kernels.h"
+#include "kernels/vectors.h"
 #include "kernels/comparisons.h"
 // clang-format on

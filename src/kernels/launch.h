@@ -51,6 +51,9 @@ typedef struct {
   i64 width;
   /// How many threads of a work-group lie across rows: 1, unless the columns are contiguous.
   i64 row_threads;
+  /// `difference` and `magnitudes` cut each row into this many segments, of this many columns.
+  i64 segments;
+  i64 segment_columns;
   /// For `difference`, as bits of the kernel's `real`. The tolerances are narrowed, then widened.
   u64 rtol[2];
   u64 atol[2];

@@ -89,6 +89,16 @@ struct Comparisons : Trial {
     }
   }
 
+  void a_late_segment_beyond_the_devices_range_is_still_measured() {
+    if (dtype() != DType::kBF16 && dtype() != DType::kF32) return suite.leave_out();
+    Tensor expected = normal_tensor(dtype(), 3, 9000, random);
+    expected.set(1, 8999, 1e30);
+    Tensor output = expected;
+    output.set(1, 8999, 3e30);
+    expect_verdict(expected, expected, Verdict::kPass);
+    expect_verdict(output, expected, Verdict::kFail);
+  }
+
   void nan_never_passes_and_equal_infinities_match() {
     if (!is_float()) return suite.leave_out();
     const Tensor finite = random_tensor(6, 50);
@@ -121,6 +131,62 @@ struct Comparisons : Trial {
     expect_verdict(wide.converted(dtype()), wide, Verdict::kPass, {.allow_wider_reference = true});
     expect_verdict(wide.converted(dtype()), wide, Verdict::kFail,
                    {.tol = 1e-5, .allow_wider_reference = true});
+  }
+
+  /// Contiguous rows of an odd length start at every alignment, and have ends that fill no vector.
+  void every_rule_holds_in_and_around_vectors() {
+    if (!is_float() || size_bytes(dtype()) == 1) return suite.leave_out();
+    const Index columns = 4096 + 531;
+    const auto scatter = [&](Tensor& x, double value) {
+      for (Index i = 0; i < x.rows(); ++i) {
+        for (const Index j : {i % 3, 600 + 401 * i, columns - 1 - i % 3}) x.set(i, j, value);
+      }
+    };
+    for (const DType reference_dtype : {dtype(), DType::kF32}) {
+      if (reference_dtype != dtype() && size_bytes(dtype()) > 2) continue;
+      const Tensor plain = normal_tensor(reference_dtype, 9, columns, random);
+      Tensor noisy = plain.converted(dtype());
+      noisy.fill([&](Index i, Index j) { return plain.get(i, j) + (j % 7 == i ? 0.25 : 0); });
+      noisy.add(5, 2222, 3);
+      for (const auto& [got, wanted] : {std::pair{0.0, -0.0},
+                                        {-512, -512},
+                                        {1, -512},
+                                        {-kInfinity, -kInfinity},
+                                        {kInfinity, kInfinity},
+                                        {kInfinity, -kInfinity},
+                                        {kNan, 1}}) {
+        Tensor output = noisy;
+        Tensor expected = plain;
+        scatter(output, got);
+        scatter(expected, wanted);
+        const TensorView placed_output = place(output);
+        const TensorView placed_expected = place(expected);
+        for (CompareOptions options :
+             {CompareOptions{.tol = 0}, CompareOptions{.rtol = 0.1234567, .atol = 0.0712345},
+              CompareOptions{.tol = 0, .mask_value = wanted},
+              CompareOptions{.atol = 0.3123456, .mask_value = wanted}}) {
+          options.allow_wider_reference = true;
+          require_verdict(expect_agreement(output.view(), expected.view(), placed_output,
+                                           placed_expected, options),
+                          Verdict::kFail);
+        }
+      }
+    }
+  }
+
+  void asum_counts_each_element_once_at_any_alignment() {
+    const Index columns = 4096 + 531;
+    Tensor x(dtype(), 3, columns);
+    x.fill([](Index i, Index j) { return static_cast<double>((i + j) % 4 + 1); });
+    const TensorView placed = place(x);
+    for (Index skipped = 0; skipped < 9; ++skipped) {
+      const auto cut = [&](TensorView whole) {
+        whole.shape[1] -= 2 * skipped;
+        whole.offset_bytes += skipped * size_bytes(dtype());
+        return whole;
+      };
+      require(*asum(cut(placed), context()) == *asum(cut(x.view())), "the exact sum");
+    }
   }
 
   void complex_elements_have_two_parts() {
@@ -167,9 +233,12 @@ struct Comparisons : Trial {
 constexpr std::array kComparisons = {
     MATCHECK_CASE(Comparisons, equal_tensors_pass_and_one_wrong_element_fails),
     MATCHECK_CASE(Comparisons, zeros_fail_against_a_reference_of_any_size),
+    MATCHECK_CASE(Comparisons, a_late_segment_beyond_the_devices_range_is_still_measured),
     MATCHECK_CASE(Comparisons, nan_never_passes_and_equal_infinities_match),
     MATCHECK_CASE(Comparisons, a_mask_value_leaves_the_norms),
     MATCHECK_CASE(Comparisons, a_wider_reference_is_compared_unrounded),
+    MATCHECK_CASE(Comparisons, every_rule_holds_in_and_around_vectors),
+    MATCHECK_CASE(Comparisons, asum_counts_each_element_once_at_any_alignment),
     MATCHECK_CASE(Comparisons, complex_elements_have_two_parts),
     MATCHECK_CASE(Comparisons, asum_agrees_and_can_stay_on_the_device),
 };

@@ -155,6 +155,39 @@ TEST_F(Cuda, AThreadGetsNoContextOnADeviceThatItNeverUsed) {
   EXPECT_TRUE(panel().has_context[0]);
 }
 
+/// These are the figures in docs/devices.md. Overlapping rows spare the memory.
+TEST_F(Cuda, LargeComparisonsAndSumsOfAnyShapeFillTheDeviceInFewLaunches) {
+  struct Case {
+    Index rows;
+    Index columns;
+    Index segments;
+  };
+  for (const auto& [rows, columns, segments] :
+       {Case{8192, 8192, 8192}, Case{1, 1 << 23, 2048}, Case{32, 128'256, 1024}}) {
+    SCOPED_TRACE(rows);
+    const Tensor ones = Tensor(DType::kBF16, 1, 8 * rows + columns).fill_with(1);
+    const TensorView x = trial.place(ones, {rows, columns}, {8, 1});
+    cuda_stand_in::Panel before = panel();
+    const CompareReport report = compare(x, x, {}, suite.context());
+    EXPECT_THAT(report, passes());
+    EXPECT_EQ(panel().launches - before.launches, 1);
+    EXPECT_EQ(panel().copies - before.copies, 1);
+    EXPECT_EQ(panel().blocks - before.blocks, segments);
+    EXPECT_EQ(report.transfers.bytes_to_host, 32 * segments);
+
+    before = panel();
+    EXPECT_EQ(*asum(x, suite.context()), static_cast<double>(rows * columns));
+    EXPECT_EQ(panel().launches - before.launches, 2);
+    EXPECT_EQ(panel().copies - before.copies, 1);
+    EXPECT_GT(panel().blocks - before.blocks, 2000);
+  }
+}
+
+TEST_F(Cuda, ASumBeyondTheRangeOfF32IsKept) {
+  const Tensor huge = Tensor(DType::kBF16, 1, 5000).fill_with(-0x1p127);
+  EXPECT_EQ(*asum(trial.place(huge), suite.context()), 5000 * 0x1p127);
+}
+
 TEST_F(Cuda, AnEventHasPassedOnlyOnceTheDeviceGotThere) {
   Result<Context> context = make_context();
   detail::Runtime& runtime = *detail::runtime_of(*context);

@@ -18,7 +18,7 @@ inline Status compare_values(std::string_view call, const Argument& output,
                              const Argument& reference, Context& context,
                              CompareReport& report) noexcept {
   Comparison comparison({output.tensor, reference.tensor}, difference_rules(report), report.options,
-                        /*is_deferred=*/false);
+                        output.tensor.device, /*is_deferred=*/false);
   MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) { comparison.divide(arena); }));
   Queue queue = open_queue(call, context, {&output, &reference});
   const std::optional<Measurement> measured = comparison.measure(queue);
@@ -42,7 +42,7 @@ inline Status enqueue_comparison(const Argument& output, const Argument& referen
   MATCHECK_TRY(defer(
       kCall, find_unsupported_reason(queue, JobKind::kDifference, {&output, &reference}), queue));
   Comparison comparison({output.tensor, reference.tensor}, difference_rules(state.report),
-                        state.report.options, /*is_deferred=*/true);
+                        state.report.options, output.tensor.device, /*is_deferred=*/true);
   Comparison* home = nullptr;
   Result<SharedBlock> block = divide_new_block(kCall, context, [&](Arena& arena) {
     home = arena.take<Comparison>(1);

@@ -43,12 +43,12 @@ struct Measurement {
 class Comparison {
  public:
   Comparison(const RowPair& tensors, const DifferenceRules& rules, const CompareOptions& options,
-             bool is_deferred) noexcept
+             Device device, bool is_deferred) noexcept
       : is_deferred_(is_deferred),
         tensors_(tensors),
         rules_(rules),
         options_(options),
-        segment_columns_(round_up(ceil_div(tensors.columns(), kPanelSegments), kSegmentColumns)),
+        segment_columns_(choose_segment_columns(tensors, device)),
         segments_(ceil_div(tensors.columns(), segment_columns_)),
         panel_rows_(is_deferred ? tensors.rows()
                                 : std::min(kPanelSegments / segments_, tensors.rows())) {}
@@ -140,6 +140,17 @@ class Comparison {
     Difference worst;
     Measurement result;
   };
+
+  /// A device's results are copied to the host, so its segments grow while there are enough of them
+  /// to fill it. With 64 threads to a segment, each then sums up to 256 terms, as a SIMD lane does.
+  static std::int64_t choose_segment_columns(const RowPair& tensors, Device device) noexcept {
+    constexpr std::int64_t kEnoughSegments = 4096;
+    const std::int64_t segments = tensors.rows() * (tensors.columns() / kSegmentColumns);
+    const std::int64_t growth = device.kind == DeviceKind::kCpu
+                                    ? 1
+                                    : std::clamp<std::int64_t>(segments / kEnoughSegments, 1, 4);
+    return round_up(ceil_div(tensors.columns(), kPanelSegments), growth * kSegmentColumns);
+  }
 
   static std::int64_t worst_of(const Difference* parts, std::int64_t count) noexcept {
     return std::min_element(parts, parts + count, is_worse) - parts;
