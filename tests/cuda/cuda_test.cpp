@@ -183,6 +183,17 @@ TEST_F(Cuda, LargeComparisonsAndSumsOfAnyShapeFillTheDeviceInFewLaunches) {
   }
 }
 
+TEST_F(Cuda, NonFiniteElementsAreCountedWithoutADownload) {
+  Tensor expected = normal_tensor(DType::kBF16, 2, 3000, random);
+  expected.set(0, 1500, kInfinity);
+  Tensor output = expected;
+  for (const Index column : {7, 512, 2055}) output.set(1, column, kNan);
+  const CompareReport report =
+      compare(trial.place(output), trial.place(expected), {}, suite.context());
+  EXPECT_EQ(report.non_finite_elements, 3);
+  EXPECT_EQ(report.transfers.download_reason, "");
+}
+
 TEST_F(Cuda, ASumBeyondTheRangeOfF32IsKept) {
   const Tensor huge = Tensor(DType::kBF16, 1, 5000).fill_with(-0x1p127);
   EXPECT_EQ(*asum(trial.place(huge), suite.context()), 5000 * 0x1p127);
