@@ -86,6 +86,7 @@ class DeviceSession final : public Session, private Sender {
   }
   Result<Address> send(std::span<const std::byte> bytes) override;
   void screen_in_parts(ScreenJob job, Stream& stream) noexcept;
+  Status compare_segments(const DifferenceJob& job, DType dtype, SegmentKernels& kernels);
   Status add_piece_to_total(const Matrix& piece);
   Status fetch_block(const Matrix& x, FetchRequest request, Stream& stream);
 

@@ -22,8 +22,8 @@ struct FetchRequest {
 struct PendingReadback {
   /// In host memory.
   Matrix received;
-  std::variant<ProjectJob, ApplyJob, RecomputeJob, RowDifferenceJob, MagnitudeJob, NumberRequest,
-               FetchRequest>
+  std::variant<ProjectJob, ApplyJob, RecomputeJob, DifferenceJob, RowDifferenceJob, MagnitudeJob,
+               NumberRequest, FetchRequest>
       job;
 };
 

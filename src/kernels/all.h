@@ -14,5 +14,6 @@
 #include "kernels/encoding.h"
 #include "kernels/verdicts.h"
 #include "kernels/kernels.h"
+#include "kernels/vectors.h"
 #include "kernels/comparisons.h"
 // clang-format on
