@@ -145,7 +145,10 @@ case $command in
     for headers in build/cann/wheel/torch_npu/include/third_party/acl/inc \
       ${ASCEND_HOME_PATH:+"$ASCEND_HOME_PATH/include"}; do
       c++ -std=c++20 -fsyntax-only -Isrc -isystem "$headers" tests/ascend/header_check.cpp
-      echo "Our declarations agree with $headers"
+      # The stand-in's headers supply the operators that the wheel lacks.
+      c++ -std=c++20 -fsyntax-only -DMATCHECK_COMPILED -Iinclude -isystem "$headers" \
+        -isystem tests/ascend/stand_in/include docs/examples/ascend.cpp
+      echo "Our declarations and the example agree with $headers"
     done
     ;;
   sanitize)

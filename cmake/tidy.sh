@@ -11,7 +11,7 @@ jobs=$2
 groups=(
   '/matcheck_api_tests|/tests/(backend|integrations)/'
   '/src/cpu/'
-  '/bench/'
+  '/bench/|/docs/examples/ascend'  # That example declares what the stand-in defines.
   '/tests/ascend/CMakeFiles/matcheck_stand_in|/docs/|/tests/consumers/'
   '/tests/cuda/'
   '/tests/'

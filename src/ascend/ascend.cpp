@@ -94,6 +94,10 @@ Result<Context> ascend_context(const AscendOptions& ascend, const ContextOptions
   MATCHECK_TRY(detail::in_call("ascend_context", api.status()));
   const auto runtime = std::make_shared<detail::AscendRuntime>(*api, ascend.stream);
   MATCHECK_TRY(detail::in_call("ascend_context", runtime->start()));
+  if (ascend.workspace != nullptr) {
+    MATCHECK_TRY(
+        detail::in_call("ascend_context", runtime->check_pointer("workspace", ascend.workspace)));
+  }
   return detail::make_device_context(runtime, {ascend.workspace, 0}, ascend.workspace_bytes,
                                      options);
 }

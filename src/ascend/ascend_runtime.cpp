@@ -1,6 +1,10 @@
 #include "ascend/ascend_runtime.h"
 
+#include <algorithm>
+#include <array>
+
 #include "ascend/recipes.h"
+#include "matcheck/core/detail/strict_math.h"
 
 namespace matcheck::detail {
 namespace {
@@ -13,19 +17,57 @@ bool has_ieee_mode(std::string_view chip) {
   return is_a2 || chip.starts_with("Ascend910_9") || chip.starts_with("Ascend950");
 }
 
+bool is_first_generation(std::string_view chip) {
+  constexpr std::array<std::string_view, 5> kNames = {"Ascend310P", "Ascend910A", "Ascend910B",
+                                                      "Ascend910Pro", "Ascend910Premium"};
+  return !has_ieee_mode(chip) &&
+         std::any_of(kNames.begin(), kNames.end(),
+                     [&](std::string_view name) { return chip.starts_with(name); });
+}
+
+int locate(const cann::Api& api, const void* pointer, cann::PointerFacts& facts) {
+  return api.aclrtPointerGetAttributes(pointer, reinterpret_cast<aclrtPtrAttributes*>(&facts));
+}
+
+struct Event {
+  Handle event;
+  /// An event inside a graph cannot be waited for, so the stream is instead.
+  bool is_captured = false;
+};
+
 }  // namespace
+
+template <class Body>
+Status AscendRuntime::Link::relaxed(const Body& body) const {
+  if (!has_graphs) return body();
+  int mode = cann::kRelaxedCapture;
+  // If the mode stays strict and that matters, `body` fails with CANN's own reason.
+  if (!MATCHECK_CANN(api, aclmdlRICaptureThreadExchangeMode, &mode).ok()) return body();
+  const Status status = body();
+  const Status restored = MATCHECK_CANN(api, aclmdlRICaptureThreadExchangeMode, &mode);
+  return status.ok() ? restored : status;
+}
 
 template <class Body>
 Status AscendRuntime::Link::call(const Body& body) const {
   void* previous = nullptr;
   // A thread that has never used CANN has no context, which is not our error.
   if (!MATCHECK_CANN(api, aclrtGetCurrentContext, &previous).ok()) previous = nullptr;
-  if (previous == context) return body();
+  if (previous == context) return relaxed(body);
   MATCHECK_TRY(MATCHECK_CANN(api, aclrtSetCurrentContext, context));
-  const Status status = body();
+  const Status status = relaxed(body);
   const Status restored =
       previous == nullptr ? Status() : MATCHECK_CANN(api, aclrtSetCurrentContext, previous);
   return status.ok() ? restored : status;
+}
+
+template <class Body>
+Status AscendRuntime::cook(Workspace& workspace, const Body& body) {
+  return link_->call([&] {
+    cann::Operators ops(api(), stream_, workspace);
+    body(cann::Recipes(ops, constants_.get()));
+    return ops.status();
+  });
 }
 
 Status AscendRuntime::start() {
@@ -33,22 +75,113 @@ Status AscendRuntime::start() {
   MATCHECK_TRY(MATCHECK_CANN(api(), aclrtGetCurrentContext, &link_->context));
   const char* const chip = api().aclrtGetSocName();
   MATCHECK_TRY(cann::checked(api(), "aclrtGetSocName", chip == nullptr ? -1 : 0));
-  has_ieee_mode_ = has_ieee_mode(chip);
+  multiplies_f32_ = !is_first_generation(chip);
+  stream_saturates_ = !has_ieee_mode(chip);
+  MATCHECK_TRY(find_graphs());
+  MATCHECK_TRY(refuse_capture());
 
   const Result<Handle> constants = allocate(sizeof(cann::kConstants));
   if (!constants) return constants.status();
   constants_ = *constants;
+  MATCHECK_TRY(find_own_memory());
   MATCHECK_TRY(upload({constants_.get(), 0}, cann::kConstants.data(), sizeof(cann::kConstants)));
-  return synchronize();
+  return !stream_saturates_ && api().has_operators ? probe_overflow() : synchronize();
+}
+
+/// A release may have the functions although the chip has no graphs.
+Status AscendRuntime::find_graphs() {
+  const auto exchange = api().aclmdlRICaptureThreadExchangeMode;
+  if (exchange == nullptr || api().aclmdlRICaptureGetInfo == nullptr) return {};
+  int mode = cann::kRelaxedCapture;
+  const int code = exchange(&mode);
+  const Status status = cann::checked(api(), "aclmdlRICaptureThreadExchangeMode", code);
+  if (code != 0) return code == cann::kNotSupported ? Status() : status;
+  link_->has_graphs = true;
+  return MATCHECK_CANN(api(), aclmdlRICaptureThreadExchangeMode, &mode);
+}
+
+Status AscendRuntime::find_own_memory() {
+  if (api().aclrtPointerGetAttributes == nullptr) return {};
+  cann::PointerFacts facts;
+  const int code = locate(api(), constants_.get(), facts);
+  if (code == 0 && facts.place == cann::kDeviceMemory) memory_device_ = facts.device;
+  const Status status = cann::checked(api(), "aclrtPointerGetAttributes", code);
+  return code == cann::kNotSupported ? Status() : status;
+}
+
+/// A stream keeps the mode that the device had when the stream was made, and no function tells
+/// which that was.
+Status AscendRuntime::probe_overflow() {
+  Workspace workspace(*this, {}, 0);
+  const Result<Matrix> lines = workspace.take_lines(DType::kF32, 2, 1);
+  if (!lines) return lines.status();
+  Status status = cook(workspace, [&](cann::Recipes&& recipes) { recipes.overflow(*lines); });
+  std::array<float, 2> results = {};
+  for (std::size_t line = 0; line < results.size() && status.ok(); ++line) {
+    const Matrix result = lines->take_rows(static_cast<std::int64_t>(line), 1);
+    status = download(&results[line], Address::of(result), sizeof(float));
+  }
+  // Even after a failure, the memory must outlive whatever was queued.
+  const Status waited = synchronize();
+  if (!waited.ok()) static_cast<void>(synchronize());
+  stream_saturates_ = is_finite(double{results[0]}) || is_finite(double{results[1]});
+  return status.ok() ? waited : status;
 }
 
 Status AscendRuntime::begin_call() noexcept {
+  const Result<bool> capturing = ask_if_capturing();
+  if (!capturing) return capturing.status();
+  began_in_capture_ = *capturing;
+  // A graph runs on a stream of its own, which was made in the device's present mode.
   int mode = cann::kUndefinedMode;
-  if (has_ieee_mode_ && api().aclrtGetDeviceSatMode != nullptr) {
+  if (began_in_capture_ && !stream_saturates_ && api().aclrtGetDeviceSatMode != nullptr) {
     MATCHECK_TRY(link_->call([&] { return MATCHECK_CANN(api(), aclrtGetDeviceSatMode, &mode); }));
   }
-  saturates_ = !has_ieee_mode_ || mode == cann::kSaturation;
+  saturates_ = stream_saturates_ || mode == cann::kSaturation;
   return {};
+}
+
+Result<bool> AscendRuntime::ask_if_capturing() const {
+  // The default stream cannot be captured, and CANN refuses the question for it.
+  if (stream_ == nullptr || !link_->has_graphs) return false;
+  int state = cann::kNotCapturing;
+  void* graph = nullptr;
+  MATCHECK_TRY(link_->call(
+      [&] { return MATCHECK_CANN(api(), aclmdlRICaptureGetInfo, stream_, &state, &graph); }));
+  return state != cann::kNotCapturing;
+}
+
+bool AscendRuntime::is_capturing() noexcept {
+  const Result<bool> capturing = ask_if_capturing();
+  return capturing ? *capturing : began_in_capture_;
+}
+
+Status AscendRuntime::refuse_capture() const {
+  const Result<bool> capturing = ask_if_capturing();
+  if (!capturing || !*capturing) return capturing.status();
+  return failure(StatusCode::kUnsupported, "stream",
+                 "it is being captured; expected a call that does not wait");
+}
+
+Status AscendRuntime::check_pointer(std::string_view name, const void* pointer) const {
+  if (!memory_device_) return {};
+  cann::PointerFacts facts;
+  MATCHECK_TRY(link_->call([&] {
+    return cann::checked(api(), "aclrtPointerGetAttributes", locate(api(), pointer, facts));
+  }));
+  // Any other place is managed memory, which every device can read.
+  const bool is_on_host =
+      facts.place == cann::kHostMemory || facts.place == cann::kUnregisteredMemory;
+  const bool is_elsewhere = facts.place == cann::kDeviceMemory && facts.device != *memory_device_;
+  if (!is_on_host && !is_elsewhere) return {};
+  return invalid(name, "it is in {}; expected the memory of ascend:{}",
+                 is_on_host ? "host or unallocated memory" : "another device's memory", device_);
+}
+
+Status AscendRuntime::check_memory(const Argument& argument, std::int64_t begin_bytes,
+                                   std::int64_t end_bytes) noexcept {
+  MATCHECK_TRY(check_pointer(argument.name, Address{argument.tensor.data, begin_bytes}.pointer()));
+  return check_pointer(argument.name, Address{argument.tensor.data, end_bytes - 1}.pointer());
 }
 
 std::string_view AscendRuntime::name() const noexcept {
@@ -100,31 +233,41 @@ Status AscendRuntime::download(void* to, Address from, std::size_t bytes) noexce
 }
 
 Status AscendRuntime::synchronize() noexcept {
+  // Waiting would destroy the caller's capture.
+  MATCHECK_TRY(refuse_capture());
   return link_->call([&] { return MATCHECK_CANN(api(), aclrtSynchronizeStream, stream_); });
 }
 
 Status AscendRuntime::record(Handle& event) noexcept {
+  const Result<bool> capturing = ask_if_capturing();
+  if (!capturing) return capturing.status();
   return link_->call([&]() -> Status {
     if (!event) {
       void* created = nullptr;
       MATCHECK_TRY(MATCHECK_CANN(api(), aclrtCreateEvent, &created));
-      event = owned(created, api().aclrtDestroyEvent);
+      event = std::make_shared<Event>(Event{owned(created, api().aclrtDestroyEvent)});
     }
-    return MATCHECK_CANN(api(), aclrtRecordEvent, event.get(), stream_);
+    Event& state = *static_cast<Event*>(event.get());
+    state.is_captured = *capturing;
+    if (state.is_captured) return {};
+    return MATCHECK_CANN(api(), aclrtRecordEvent, state.event.get(), stream_);
   });
 }
 
 Status AscendRuntime::wait(const Handle& event) noexcept {
-  return link_->call([&] { return MATCHECK_CANN(api(), aclrtSynchronizeEvent, event.get()); });
+  const Event& state = *static_cast<const Event*>(event.get());
+  if (state.is_captured) return synchronize();
+  return link_->call(
+      [&] { return MATCHECK_CANN(api(), aclrtSynchronizeEvent, state.event.get()); });
 }
 
-template <class Body>
-Status AscendRuntime::cook(Workspace& workspace, const Body& body) {
-  return link_->call([&] {
-    cann::Operators ops(api(), stream_, workspace);
-    body(cann::Recipes(ops, constants_.get()));
-    return ops.status();
-  });
+Result<bool> AscendRuntime::has_passed(const Handle& event) noexcept {
+  const Event& state = *static_cast<const Event*>(event.get());
+  if (state.is_captured) return false;
+  int progress = 0;
+  MATCHECK_TRY(link_->call(
+      [&] { return MATCHECK_CANN(api(), aclrtQueryEventStatus, state.event.get(), &progress); }));
+  return progress == cann::kEventComplete;
 }
 
 Status AscendRuntime::project(const Matrix& x, const Matrix& coefficients, int groups,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "ascend/loader.h"
 #include "device/runtime.h"
@@ -12,21 +13,22 @@ class AscendRuntime final : public Runtime {
   AscendRuntime(const cann::Api& api, void* stream)
       : link_(std::make_shared<Link>(Link{api})), stream_(stream) {}
 
-  /// Adopts the calling thread's device.
+  /// Adopts the calling thread's device, and waits for the stream.
   Status start();
   [[nodiscard]] const cann::Api& api() const noexcept { return link_->api; }
 
   [[nodiscard]] Device device() const noexcept override { return {DeviceKind::kAscend, device_}; }
   [[nodiscard]] std::string_view name() const noexcept override;
   Status begin_call() noexcept override;
-  /// CANN cannot tell us whose a pointer is.
-  Status check_memory(const Argument& /*argument*/, std::int64_t /*begin_bytes*/,
-                      std::int64_t /*end_bytes*/) noexcept override {
-    return {};
-  }
+  [[nodiscard]] bool is_capturing() noexcept override;
+  Status check_memory(const Argument& argument, std::int64_t begin_bytes,
+                      std::int64_t end_bytes) noexcept override;
+  /// Accepts any pointer where CANN cannot tell whose it is.
+  Status check_pointer(std::string_view name, const void* pointer) const;
 
   /// f64 would run on the card's general-purpose cores, not on its vector unit.
   [[nodiscard]] bool has_f64() const noexcept override { return false; }
+  [[nodiscard]] bool multiplies_f32() const noexcept override { return multiplies_f32_; }
   [[nodiscard]] bool takes_any_address() const noexcept override { return false; }
   [[nodiscard]] std::string_view unsupported_reason(DType dtype,
                                                     JobKind kind) const noexcept override;
@@ -41,6 +43,7 @@ class AscendRuntime final : public Runtime {
   Status synchronize() noexcept override;
   Status record(Handle& event) noexcept override;
   Status wait(const Handle& event) noexcept override;
+  Result<bool> has_passed(const Handle& event) noexcept override;
 
   Status project(const Matrix& x, const Matrix& coefficients, int groups, const Matrix& lines,
                  Workspace& workspace) noexcept override;
@@ -61,11 +64,20 @@ class AscendRuntime final : public Runtime {
     /// Runs `body` with our context current, and then gives the thread its own back.
     template <class Body>
     Status call(const Body& body) const;
+    /// Runs `body` so that allocating and copying are legal while any stream is being captured.
+    template <class Body>
+    Status relaxed(const Body& body) const;
 
     cann::Api api;
     void* context = nullptr;
+    bool has_graphs = false;
   };
 
+  Status find_graphs();
+  Status find_own_memory();
+  Status probe_overflow();
+  [[nodiscard]] Result<bool> ask_if_capturing() const;
+  Status refuse_capture() const;
   Handle owned(void* object, int (*release)(void*)) const;
   template <class Body>
   Status cook(Workspace& workspace, const Body& body);
@@ -73,9 +85,15 @@ class AscendRuntime final : public Runtime {
   std::shared_ptr<Link> link_;
   void* stream_;
   std::int32_t device_ = 0;
+  bool multiplies_f32_ = true;
   /// The 310P and the first 910 always saturate. A chip that we do not know is taken to.
-  bool has_ieee_mode_ = false;
+  bool stream_saturates_ = true;
+  /// These two hold for the current call.
   bool saturates_ = true;
+  bool began_in_capture_ = false;
+  /// The number that CANN gives for our own memory. It comes from the driver, and so need not be
+  /// `device_`. Unset if CANN cannot tell.
+  std::optional<std::uint32_t> memory_device_;
   Handle constants_;
 };
 

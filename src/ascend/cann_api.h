@@ -11,6 +11,7 @@ struct aclTensor;
 struct aclScalar;
 struct aclIntArray;
 struct aclOpExecutor;
+struct aclrtPtrAttributes;
 // NOLINTEND(readability-identifier-naming)
 
 namespace matcheck::detail::cann {
@@ -40,32 +41,45 @@ enum Format : int {
   kFirstFixedNz = 50,
   kLastFixedNz = 54,
 };
-enum MemcpyKind : int { kHostToDevice = 1, kDeviceToHost = 2, kDeviceToDevice = 3 };
+enum MemcpyKind : int { kHostToDevice = 1, kDeviceToHost = 2 };
 enum OverflowMode : int { kSaturation = 0, kInfNan = 1, kUndefinedMode = 2 };
+enum MemoryPlace : int { kHostMemory = 0, kDeviceMemory = 1, kUnregisteredMemory = 2 };
 inline constexpr int kMallocHugeFirst = 0;
+inline constexpr int kEventComplete = 1;
+inline constexpr int kNotCapturing = 0;
+inline constexpr int kGlobalCapture = 0;
+inline constexpr int kRelaxedCapture = 2;
 inline constexpr int kRepeatInitialize = 100002;
+inline constexpr int kNotSupported = 207000;
 inline constexpr int kOutOfMemory = 207001;
+
+/// The layout of aclrtPtrAttributes.
+struct PointerFacts {
+  std::uint32_t device = 0;
+  int place = kUnregisteredMemory;
+  std::uint32_t unused[5] = {};
+};
 
 // Each list calls X(name, result, parameters...).
 
-#define MATCHECK_CANN_RUNTIME(X)                                                 \
-  X(aclInit, int, const char*)                                                   \
-  X(aclGetRecentErrMsg, const char*, void)                                       \
-  X(aclrtGetSocName, const char*, void)                                          \
-  X(aclrtGetDevice, int, std::int32_t*)                                          \
-  X(aclrtSetDevice, int, std::int32_t)                                           \
-  X(aclrtGetCurrentContext, int, void**)                                         \
-  X(aclrtSetCurrentContext, int, void*)                                          \
-  X(aclrtSynchronizeStream, int, void*)                                          \
-  X(aclrtCreateEvent, int, void**)                                               \
-  X(aclrtDestroyEvent, int, void*)                                               \
-  X(aclrtRecordEvent, int, void*, void*)                                         \
-  X(aclrtSynchronizeEvent, int, void*)                                           \
-  X(aclrtMalloc, int, void**, std::size_t, int)                                  \
-  X(aclrtFree, int, void*)                                                       \
-  X(aclrtMallocHost, int, void**, std::size_t)                                   \
-  X(aclrtFreeHost, int, void*)                                                   \
-  X(aclrtMemsetAsync, int, void*, std::size_t, std::int32_t, std::size_t, void*) \
+#define MATCHECK_CANN_RUNTIME(X)                \
+  X(aclInit, int, const char*)                  \
+  X(aclGetRecentErrMsg, const char*, void)      \
+  X(aclrtGetSocName, const char*, void)         \
+  X(aclrtGetDevice, int, std::int32_t*)         \
+  X(aclrtSetDevice, int, std::int32_t)          \
+  X(aclrtGetCurrentContext, int, void**)        \
+  X(aclrtSetCurrentContext, int, void*)         \
+  X(aclrtSynchronizeStream, int, void*)         \
+  X(aclrtCreateEvent, int, void**)              \
+  X(aclrtDestroyEvent, int, void*)              \
+  X(aclrtRecordEvent, int, void*, void*)        \
+  X(aclrtSynchronizeEvent, int, void*)          \
+  X(aclrtQueryEventStatus, int, void*, int*)    \
+  X(aclrtMalloc, int, void**, std::size_t, int) \
+  X(aclrtFree, int, void*)                      \
+  X(aclrtMallocHost, int, void**, std::size_t)  \
+  X(aclrtFreeHost, int, void*)                  \
   X(aclrtMemcpyAsync, int, void*, std::size_t, const void*, std::size_t, int, void*)
 
 #define MATCHECK_CANN_DESCRIPTORS(X)                                                           \
@@ -85,8 +99,23 @@ inline constexpr int kOutOfMemory = 207001;
   X(aclGetDataType, int, const aclTensor*, int*)
 
 /// Older releases lack these.
-#define MATCHECK_CANN_OPTIONAL_RUNTIME(X) X(aclrtGetDeviceSatMode, int, int*)
+#define MATCHECK_CANN_OPTIONAL_RUNTIME(X)                             \
+  X(aclrtPointerGetAttributes, int, const void*, aclrtPtrAttributes*) \
+  X(aclmdlRICaptureGetInfo, int, void*, int*, void**)                 \
+  X(aclmdlRICaptureThreadExchangeMode, int, int*)
 #define MATCHECK_CANN_OPTIONAL_DESCRIPTORS(X) X(aclGetRawTensorAddr, int, const aclTensor*, void**)
+/// So do the headers in the torch-npu wheel.
+#define MATCHECK_CANN_NEWEST_RUNTIME(X) X(aclrtGetDeviceSatMode, int, int*)
+
+/// Only the self-test calls these, and does without any that is missing.
+#define MATCHECK_CANN_SELFTEST_RUNTIME(X)    \
+  X(aclrtCreateStream, int, void**)          \
+  X(aclrtDestroyStream, int, void*)          \
+  X(aclmdlRICaptureBegin, int, void*, int)   \
+  X(aclmdlRICaptureEnd, int, void*, void**)  \
+  X(aclmdlRIExecuteAsync, int, void*, void*) \
+  X(aclmdlRIDestroy, int, void*)
+#define MATCHECK_CANN_SELFTEST_DESCRIPTORS(X) X(aclnnInit, int, const char*)
 
 /// Calls X(name, the parameters of its first phase before the workspace size and the executor).
 /// All run on the vector unit, so the matrix unit never checks itself.
@@ -113,6 +142,9 @@ struct Api {
 #define MATCHECK_CANN_OPERATOR(name, ...) Operator<__VA_ARGS__> name = {#name};
   MATCHECK_CANN_RUNTIME(MATCHECK_CANN_FUNCTION)
   MATCHECK_CANN_OPTIONAL_RUNTIME(MATCHECK_CANN_FUNCTION)
+  MATCHECK_CANN_NEWEST_RUNTIME(MATCHECK_CANN_FUNCTION)
+  MATCHECK_CANN_SELFTEST_RUNTIME(MATCHECK_CANN_FUNCTION)
+  MATCHECK_CANN_SELFTEST_DESCRIPTORS(MATCHECK_CANN_FUNCTION)
   MATCHECK_CANN_DESCRIPTORS(MATCHECK_CANN_FUNCTION)
   MATCHECK_CANN_OPTIONAL_DESCRIPTORS(MATCHECK_CANN_FUNCTION)
   MATCHECK_CANN_OPERATORS(MATCHECK_CANN_OPERATOR)

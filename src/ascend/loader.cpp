@@ -58,10 +58,13 @@ Result<Api> load(std::string_view directory) {
   if (!library) return library.status();
   MATCHECK_CANN_RUNTIME(MATCHECK_REQUIRE)
   MATCHECK_CANN_OPTIONAL_RUNTIME(MATCHECK_LOOK_FOR)
+  MATCHECK_CANN_NEWEST_RUNTIME(MATCHECK_LOOK_FOR)
+  MATCHECK_CANN_SELFTEST_RUNTIME(MATCHECK_LOOK_FOR)
   library = open_library(prefix, {"libnnopbase.so"});
   if (!library) return library.status();
   MATCHECK_CANN_DESCRIPTORS(MATCHECK_REQUIRE)
   MATCHECK_CANN_OPTIONAL_DESCRIPTORS(MATCHECK_LOOK_FOR)
+  MATCHECK_CANN_SELFTEST_DESCRIPTORS(MATCHECK_LOOK_FOR)
   if (missing != nullptr) {
     return failure(StatusCode::kUnsupported, "dlsym",
                    "CANN lacks {}; expected a release that has it", missing);

@@ -7,10 +7,6 @@ namespace {
 
 void* pointer_of(const TensorView& x) { return Address{x.data, x.offset_bytes}.pointer(); }
 
-std::size_t bytes_of(const TensorView& x) {
-  return static_cast<std::size_t>(element_count(x.shape) * size_bytes(x.dtype));
-}
-
 }  // namespace
 
 TensorView Operators::temporary(DType dtype, const Shape& shape) {
@@ -92,25 +88,12 @@ TensorView Operators::subtract(const TensorView& x, const TensorView& y, float f
 }
 
 void Operators::sum(const TensorView& x, std::int64_t axis, const TensorView& out) {
-  if (is_empty(x.shape)) return zero(out);
   run(api_.aclnnReduceSum, describe(x).get(), describe(axis).get(), false, int{kFloat},
       describe(out).get());
 }
 
 void Operators::max(const TensorView& x, std::int64_t axis, const TensorView& out) {
   run(api_.aclnnAmax, describe(x).get(), describe(axis).get(), false, describe(out).get());
-}
-
-void Operators::zero(const TensorView& out) {
-  if (!status_.ok()) return;
-  status_ = MATCHECK_CANN(api_, aclrtMemsetAsync, pointer_of(out), bytes_of(out), 0, bytes_of(out),
-                          stream_);
-}
-
-void Operators::copy(const TensorView& x, const TensorView& out) {
-  if (!status_.ok()) return;
-  status_ = MATCHECK_CANN(api_, aclrtMemcpyAsync, pointer_of(out), bytes_of(out), pointer_of(x),
-                          bytes_of(x), kDeviceToDevice, stream_);
 }
 
 }  // namespace matcheck::detail::cann

@@ -10,6 +10,9 @@ namespace matcheck::detail::cann {
 /// Queues CANN's operators on views with aligned elements and no negative strides. After the first
 /// failure it does nothing. The thread must have the device's context current.
 ///
+/// They also do all copying and clearing. CANN's own copy on the device needs 64-byte alignment,
+/// and its memset fills a fresh host block and uploads that.
+///
 /// Element-wise operators broadcast, and return `out`, which never overlaps an input.
 class Operators {
  public:
@@ -27,12 +30,9 @@ class Operators {
   /// x - factor * y.
   TensorView subtract(const TensorView& x, const TensorView& y, float factor,
                       const TensorView& out);
-  /// In f32. An empty axis gives zeros.
+  /// In f32.
   void sum(const TensorView& x, std::int64_t axis, const TensorView& out);
   void max(const TensorView& x, std::int64_t axis, const TensorView& out);
-  /// These two need contiguous tensors.
-  void zero(const TensorView& out);
-  void copy(const TensorView& x, const TensorView& out);
 
  private:
   template <class T>

@@ -23,12 +23,16 @@ TensorView line_of(const Matrix& lines, std::int64_t line) {
   return view(Address::of(lines.take_rows(line, 1)).pointer(), lines.dtype, {lines.columns});
 }
 
-/// `count` columns, or as many as there are, from `first` on and `step` apart.
-TensorView columns_of(TensorView x, std::int64_t first, std::int64_t count, std::int64_t step) {
-  x.shape[1] = std::clamp<std::int64_t>(ceil_div(x.shape[1] - first, step), 0, count);
-  x.offset_bytes += first * x.strides[1] * size_bytes(x.dtype);
-  x.strides[1] *= step;
+TensorView column_of(TensorView x, std::int64_t column) {
+  x.offset_bytes += column * x.strides[1] * size_bytes(x.dtype);
+  x.shape = {x.shape[0]};
+  x.strides = {x.strides[0]};
   return x;
+}
+
+/// `size` bytes, which an operator can write at any address.
+TensorView bytes_at(Address address, std::int64_t size) {
+  return view(address.pointer(), DType::kU8, {size});
 }
 
 TensorView reshaped(const TensorView& x, const Shape& shape) {
@@ -51,7 +55,7 @@ template <class Body>
 void Recipes::for_each_block(const Matrix& x, const Matrix& lines, int temporaries,
                              const Body& body) {
   if (x.columns == 0) {
-    for (std::int64_t line = 0; line < lines.rows; ++line) ops_.zero(line_of(lines, line));
+    for (std::int64_t line = 0; line < lines.rows; ++line) zero(line_of(lines, line));
     return;
   }
   const std::int64_t step = std::clamp<std::int64_t>(kBlockElements / x.columns, 1, x.rows);
@@ -63,6 +67,39 @@ void Recipes::for_each_block(const Matrix& x, const Matrix& lines, int temporari
     block.lines = lines.take_columns(block.first, std::min(step, x.rows - block.first));
     for (TensorView& spare : block.spare) spare.shape[0] = block.lines.columns;
     body(block);
+  }
+}
+
+void Recipes::zero(const TensorView& line) {
+  ops_.cast(view(zero_.data, DType::kF32, line.shape, {0}), line);
+}
+
+void Recipes::overflow(const Matrix& lines) {
+  ops_.multiply(huge_, huge_, line_of(lines, 0));
+  ops_.cast(ops_.cast(huge_, ops_.temporary(DType::kF16, {1})), line_of(lines, 1));
+}
+
+/// Sums each group of columns of the contiguous `x` into a line. CANN copies a strided view before
+/// it reads it, so one sum takes all groups, as [rows, rounds, groups].
+void Recipes::sum_groups(const TensorView& x, const TensorView& spare, const Matrix& lines) {
+  const std::int64_t rows = x.shape[0];
+  const std::int64_t columns = x.shape[1];
+  const std::int64_t groups = lines.rows;
+  const std::int64_t rounds = columns / groups;
+  const TensorView sums = reshaped(spare, {rows, groups});
+  if (rounds > 0) {
+    ops_.sum(view(x.data, x.dtype, {rows, rounds, groups}, {columns, groups, 1}), 1, sums);
+  }
+  for (std::int64_t g = 0; g < groups; ++g) {
+    const TensorView line = line_of(lines, g);
+    const std::int64_t left_over = rounds * groups + g;
+    if (rounds > 0 && left_over < columns) {
+      ops_.subtract(column_of(sums, g), column_of(x, left_over), -1, line);
+    } else if (g < columns) {
+      ops_.cast(column_of(rounds > 0 ? sums : x, g), line);
+    } else {
+      zero(line);
+    }
   }
 }
 
@@ -79,16 +116,13 @@ void Recipes::project(const Matrix& x, const Matrix& coefficients, int groups,
   for_each_block(x, lines, 3, [&](const Block& block) {
     const TensorView values = widened(block.rows_of(x), block.spare[0]);
     const TensorView weighted = ops_.multiply(values, view_of(coefficients), block.spare[1]);
+    sum_groups(weighted, block.spare[2], block.lines.take_rows(0, groups));
     const TensorView squares = ops_.multiply(weighted, weighted, block.spare[2]);
-    for (int g = 0; g < groups; ++g) {
-      ops_.sum(columns_of(weighted, g, x.columns, groups), 1, block.line(g));
-      ops_.sum(columns_of(squares, g, x.columns, groups), 1, block.line(layout.squares + g));
-    }
+    sum_groups(squares, block.spare[1], block.lines.take_rows(layout.squares, groups));
     const TensorView sizes =
         ops_.multiply(ops_.abs(values, block.spare[1]), size_scale_, block.spare[2]);
     ops_.sum(sizes, 1, block.line(layout.sizes));
-    for (std::int64_t band = 1; band < layout.bands; ++band)
-      ops_.zero(block.line(layout.sizes + band));
+    for (std::int64_t band = 1; band < layout.bands; ++band) zero(block.line(layout.sizes + band));
   });
 }
 
@@ -148,7 +182,7 @@ void Recipes::remove_masks(const DifferenceRules& rules, const Block& block, Ten
   const TensorView is_kept = ops_.cast(flags, block.spare[0]);
   const TensorView kept = ops_.multiply(expected, is_kept, block.spare[3]);
   const TensorView is_masked = ops_.subtract(one_, is_kept, 1, block.spare[1]);
-  ops_.copy(kept, expected = block.spare[0]);
+  expected = ops_.cast(kept, block.spare[0]);
   errors = ops_.subtract(errors, is_masked, band.output_mask - band.reference_mask, block.spare[3]);
 }
 
@@ -171,22 +205,23 @@ void Recipes::difference(const Matrix& output, const Matrix& reference,
     ops_.sum(ops_.multiply(sizes, sizes, free[2]), 1, block.line(kReferenceSquares));
     ops_.sum(ops_.multiply(errors, errors, free[2]), 1, block.line(kErrorSquares));
     ops_.max(errors, 1, block.line(kLargestError));
-    ops_.zero(block.line(kNonFinite));
+    zero(block.line(kNonFinite));
 
     TensorView flags = free[3];
     flags.dtype = DType::kBool;
     if (!band.has_tolerance) {
       ops_.sum(ops_.cast(errors, flags), 1, block.line(kMaybeOutside));
-      ops_.copy(block.line(kMaybeOutside), block.line(kSurelyOutside));
-      return ops_.copy(block.line(kLargestError), block.line(kLargestOutside));
+      ops_.cast(block.line(kMaybeOutside), block.line(kSurelyOutside));
+      ops_.cast(block.line(kLargestError), block.line(kLargestOutside));
+      return;
     }
     // x + |x| is zero unless x is positive. Any such element leaves the row to the host.
     const TensorView excess =
         ops_.subtract(ops_.subtract(errors, sizes, band.rtol, free[2]), one_, band.atol, free[0]);
     ops_.subtract(excess, ops_.abs(excess, free[1]), -1, free[2]);
     ops_.sum(ops_.cast(free[2], flags), 1, block.line(kMaybeOutside));
-    ops_.zero(block.line(kSurelyOutside));
-    ops_.zero(block.line(kLargestOutside));
+    zero(block.line(kSurelyOutside));
+    zero(block.line(kLargestOutside));
   });
 }
 
@@ -203,7 +238,9 @@ void Recipes::gather(const Matrix& x, Address to) {
 }
 
 void Recipes::store(const Matrix& number, const Matrix& result) {
-  ops_.copy(ops_.cast(line_of(number, 0), ops_.temporary(result.dtype, {1})), line_of(result, 0));
+  const TensorView converted = ops_.cast(line_of(number, 0), ops_.temporary(result.dtype, {1}));
+  const std::int64_t size = size_bytes(result.dtype);
+  ops_.cast(bytes_at({converted.data, 0}, size), bytes_at(Address::of(result), size));
 }
 
 }  // namespace matcheck::detail::cann

@@ -9,7 +9,7 @@
 namespace matcheck::detail::cann {
 
 /// Operators take no plain numbers, so these lie on the device.
-inline constexpr std::array<float, 2> kConstants = {1, static_cast<float>(kSizeScale)};
+inline constexpr std::array<float, 4> kConstants = {1, static_cast<float>(kSizeScale), 0, 0x1p100F};
 
 class Recipes {
  public:
@@ -17,7 +17,13 @@ class Recipes {
   Recipes(Operators& ops, const void* constants) noexcept
       : ops_(ops),
         one_(view(static_cast<const float*>(constants), {1})),
-        size_scale_(view(static_cast<const float*>(constants) + 1, {1})) {}
+        size_scale_(view(static_cast<const float*>(constants) + 1, {1})),
+        zero_(view(static_cast<const float*>(constants) + 2, {1})),
+        huge_(view(static_cast<const float*>(constants) + 3, {1})) {}
+
+  /// Writes two lines of one f32, from a product and a cast that give infinity unless they
+  /// saturate.
+  void overflow(const Matrix& lines);
 
   void project(const Matrix& x, const Matrix& coefficients, int groups, const Matrix& lines);
   void column_maxima(const Matrix& x, const Matrix& line);
@@ -33,6 +39,8 @@ class Recipes {
   struct Block;
   template <class Body>
   void for_each_block(const Matrix& x, const Matrix& lines, int temporaries, const Body& body);
+  void zero(const TensorView& line);
+  void sum_groups(const TensorView& x, const TensorView& spare, const Matrix& lines);
   TensorView widened(const Matrix& x, const TensorView& out);
   void remove_masks(const DifferenceRules& rules, const Block& block, TensorView& errors,
                     TensorView& expected);
@@ -40,6 +48,8 @@ class Recipes {
   Operators& ops_;
   TensorView one_;
   TensorView size_scale_;
+  TensorView zero_;
+  TensorView huge_;
 };
 
 }  // namespace matcheck::detail::cann

@@ -24,6 +24,7 @@ class DeviceSession final : public Session, private Sender {
   [[nodiscard]] DType sum_dtype(DType dtype) const noexcept override {
     return narrowest_sum_dtype(dtype);
   }
+  [[nodiscard]] bool multiplies_f32() const noexcept override { return runtime_.multiplies_f32(); }
   [[nodiscard]] const HostKernels* host_kernels() const noexcept override { return nullptr; }
   [[nodiscard]] Transfers transfers() const noexcept override { return transfers_.totals(); }
 

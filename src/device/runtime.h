@@ -115,6 +115,8 @@ class Runtime {
                               std::int64_t end_bytes) noexcept = 0;
 
   [[nodiscard]] virtual bool has_f64() const noexcept = 0;
+  /// As in Backend.
+  [[nodiscard]] virtual bool multiplies_f32() const noexcept { return true; }
   /// Whether it takes negative strides and elements that are not aligned.
   [[nodiscard]] virtual bool takes_any_address() const noexcept = 0;
   /// Why it cannot do a kind of job on a dtype, as the object of "because of"; or empty.

@@ -56,6 +56,13 @@ TEST_F(Dlpack, TakesTheExtensionDeviceOnlyWhenToldWhatItIs) {
   EXPECT_EQ(from_dlpack(tensor, {DeviceKind::kAscend})->device, (Device{DeviceKind::kAscend, 1}));
 }
 
+TEST_F(Dlpack, KnowsAscendsOwnDeviceType) {
+  constexpr std::int32_t kAscend = 21;  // The installed header may lack kDLAscend.
+  std::memcpy(&tensor.device.device_type, &kAscend, sizeof(kAscend));
+  tensor.device.device_id = 2;
+  EXPECT_EQ(from_dlpack(tensor)->device, (Device{DeviceKind::kAscend, 2}));
+}
+
 TEST_F(Dlpack, AMalformedTensorNeverPasses) {
   for (const int ndim : {-1, 9}) {
     tensor.ndim = ndim;

@@ -1,5 +1,6 @@
 add_library(matcheck_stand_in_objects OBJECT stand_in/descriptors.cpp stand_in/elements.cpp
-                                             stand_in/operators.cpp stand_in/runtime.cpp)
+                                             stand_in/operators.cpp stand_in/runtime.cpp
+                                             stand_in/streams.cpp)
 set_target_properties(matcheck_stand_in_objects PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
 target_include_directories(matcheck_stand_in_objects PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(matcheck_stand_in_objects PUBLIC cxx_std_20)
@@ -22,14 +23,21 @@ matcheck_add_cann(old ascendcl nnopbase opapi)
 target_link_options(matcheck_stand_in_old PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/stand_in/old_release.map)
 matcheck_add_cann(bare acl_rt nnopbase)
+target_include_directories(matcheck_stand_in_current SYSTEM INTERFACE stand_in/include)
 
-add_executable(matcheck_ascend_tests ascend_test.cpp ../conformance/targets/ascend.cpp)
+add_executable(matcheck_ascend_tests ascend_test.cpp f16_unit_test.cpp graph_test.cpp
+                                     ../conformance/targets/ascend.cpp)
+set_target_properties(matcheck_ascend_tests PROPERTIES UNITY_BUILD ON)
 target_include_directories(matcheck_ascend_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(matcheck_ascend_tests PRIVATE -Og)
 target_link_libraries(matcheck_ascend_tests PRIVATE matcheck_conformance matcheck_checks matcheck::ascend
                                                     matcheck_stand_in_current)
 add_dependencies(matcheck_ascend_tests matcheck_selftest matcheck_stand_in_old matcheck_stand_in_bare)
 matcheck_add_warnings(matcheck_ascend_tests)
+
+add_executable(example_ascend ${PROJECT_SOURCE_DIR}/docs/examples/ascend.cpp)
+target_link_libraries(example_ascend PRIVATE matcheck::ascend matcheck_stand_in_current)
+matcheck_add_warnings(example_ascend)
 
 function(matcheck_add_ascend_test name release setting)
   add_test(NAME ascend.${name} COMMAND ${ARGN})
@@ -38,8 +46,10 @@ function(matcheck_add_ascend_test name release setting)
 endfunction()
 set(selftest matcheck_selftest --backend ascend)
 matcheck_add_ascend_test(failures current "" matcheck_ascend_tests --gtest_brief=1)
+matcheck_add_ascend_test(example current "" example_ascend)
+matcheck_add_ascend_test(example_310p current MATCHECK_STAND_IN_CHIP=Ascend310P3 example_ascend)
 matcheck_add_ascend_test(a2 current "" ${selftest} --device 1)
-matcheck_add_ascend_test(310p current MATCHECK_STAND_IN_CHIP=Ascend310P3 ${selftest} --filter f16)
+matcheck_add_ascend_test(310p current MATCHECK_STAND_IN_CHIP=Ascend310P3 ${selftest})
 matcheck_add_ascend_test(saturating current MATCHECK_STAND_IN_SATURATES=1 ${selftest} --filter f32_to_f32)
 matcheck_add_ascend_test(old_release old "" ${selftest} --filter this_device)
 matcheck_add_ascend_test(no_operators bare "" ${selftest} --filter bf16_to_bf16)

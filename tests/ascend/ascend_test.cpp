@@ -1,60 +1,37 @@
 // What only a stand-in can show: failures at every call, leaks, waits, modes and bytes moved.
 
-#include "matcheck/backend/ascend.h"
+#include <aclnn/aclnn_base.h>
 
 #include <cstdlib>
-#include <sstream>
 #include <thread>
 
-#include "ascend/stand_in/stand_in.h"
-#include "conformance/trial.h"
-#include "support/checks.h"
-
-// NOLINTBEGIN(readability-identifier-naming): Huawei chooses these names.
-extern "C" {
-int aclrtSetDevice(std::int32_t id);
-int aclrtGetDevice(std::int32_t* id);
-int aclrtCreateStream(void** stream);
-int aclrtDestroyStream(void* stream);
-int aclrtSynchronizeStream(void* stream);
-}
-// NOLINTEND(readability-identifier-naming)
+#include "ascend/fixture.h"
 
 namespace matcheck::test {
 namespace {
 
-using stand_in::panel;
-using testing::HasSubstr;
-
-class Ascend : public testing::Test {
+class Ascend : public OnStandIn {
  protected:
-  void TearDown() override {
-    panel().failing_call = -1;
-    panel().saturates = false;
-    panel().chip = stand_in::Panel().chip;
-    EXPECT_THAT(std::exchange(panel().violations, {}), testing::IsEmpty());
-  }
-
-  Product place(const Inputs& of, const Tensor& output) {
-    return {trial.place(of.a), trial.place(of.b), trial.place(output), {}, {}};
-  }
-
   /// Runs `call(context)`, which returns a verdict and a status, once for each call that it makes
   /// to CANN, with that one failing.
   template <class Call>
   void fail_each_call(Verdict verdict, const Call& call) {
+    const std::shared_ptr<void> stream = new_stream();
     const std::int64_t live = panel().live_objects;
     int errors = 0;
     for (std::int64_t index = 0; !HasFailure(); ++index) {
       panel().failed_function.clear();
       panel().failing_call = panel().calls + index;
       const auto [got, status] = [&] {
-        Result<Context> context = ascend_context();
+        Result<Context> context = ascend_context({.stream = stream.get()});
         return context ? call(*context) : std::pair(Verdict::kError, context.status());
       }();
       panel().failing_call = -1;
       SCOPED_TRACE(panel().failed_function + ", call " + std::to_string(index));
-      EXPECT_EQ(aclrtSynchronizeStream(nullptr), 0);
+      // A failure to restore the thread's mode leaves it relaxed.
+      aclmdlRICaptureMode mode = ACL_MODEL_RI_CAPTURE_MODE_GLOBAL;
+      EXPECT_EQ(aclmdlRICaptureThreadExchangeMode(&mode), 0);
+      EXPECT_EQ(aclrtSynchronizeStream(stream.get()), 0);
       EXPECT_EQ(panel().live_objects, live);
       EXPECT_THAT(panel().violations, testing::IsEmpty());
       if (got == Verdict::kError) {
@@ -65,20 +42,23 @@ class Ascend : public testing::Test {
       }
       EXPECT_EQ(got, verdict);
       if (panel().failed_function.empty()) break;
-      // A failure to free, or to wait while freeing, comes after the verdict.
-      EXPECT_THAT(panel().failed_function,
-                  testing::ContainsRegex("Destroy|Free|GetCurrentContext|aclrtSynchronize"));
+      // A failure to free, or to wait while freeing, comes after the verdict. A thread whose mode
+      // stays strict, or a second look at the capture, matters only during a capture.
+      EXPECT_THAT(
+          panel().failed_function,
+          testing::ContainsRegex(
+              "Destroy|Free|GetCurrentContext|aclrtSynchronize|ExchangeMode|CaptureGetInfo"));
     }
     EXPECT_GT(errors, 10);
   }
 
-  std::unique_ptr<Target> target = make_ascend_target({});
-  std::ostringstream log;
-  Suite suite{*target, log};
-  Trial trial{suite, {}};
-  Random random{41};
-  Inputs inputs = make_inputs(DType::kF16, {3, 8, 6}, Data::kNormal, random);
-  Tensor c = multiply(inputs, DType::kF16);
+  /// Made while the device was in saturation mode, which it then left.
+  static std::shared_ptr<void> saturating_stream() {
+    panel().saturates = true;
+    std::shared_ptr<void> stream = new_stream();
+    panel().saturates = false;
+    return stream;
+  }
 };
 
 template <class AnyReport>
@@ -170,27 +150,87 @@ TEST_F(Ascend, AnyThreadMayCallAndKeepsItsOwnDevice) {
   }).join();
 }
 
-TEST_F(Ascend, SaturationThatBeginsLaterStillHidesNoNan) {
+TEST_F(Ascend, AContextNeedsTheOperatorsInitialised) {
+  ASSERT_EQ(aclnnFinalize(), 0);
+  EXPECT_THAT(to_string(ascend_context().status()), has_all("ascend_context", "aclnnInit"));
+  panel().violations.clear();
+  ASSERT_EQ(aclnnInit(nullptr), 0);
+  EXPECT_THAT(ascend_context().status(), is_ok());
+}
+
+TEST_F(Ascend, AStreamThatSaturatesHidesNoNanWhateverTheDevicesMode) {
   c.set(1, 4, kNan);
   const Product product = place(inputs, c);
   const Result<PreparedWeights> weights = prepare_mm(product.b, {}, suite.context());
-  panel().saturates = true;
-  const Report report = verify(product.operation(*weights), product.c, {}, suite.context());
+  const std::shared_ptr<void> stream = saturating_stream();
+  Result<Context> context = ascend_context({.stream = stream.get()});
+  const Report report = verify(product.operation(*weights), product.c, {}, *context);
   expect_one_finding(report, {1, 4});
   EXPECT_THAT(to_string(report), has_all("downloaded", "saturation mode"));
-  EXPECT_THAT(enqueue_verify(product.operation(*weights), product.c, {}, suite.context()).status(),
+  EXPECT_THAT(enqueue_verify(product.operation(*weights), product.c, {}, *context).status(),
               is_refused(StatusCode::kUnsupported, "saturation mode"));
 }
 
-TEST_F(Ascend, SaturationThatBeginsLaterStillHidesNoChangedWeight) {
+TEST_F(Ascend, AStreamThatSaturatesHidesNoChangedWeight) {
   const Product product = place(inputs, c);
   const Result<PreparedWeights> weights = prepare_mm(product.b, {}, suite.context());
-  panel().saturates = true;
+  const std::shared_ptr<void> stream = saturating_stream();
+  Result<Context> context = ascend_context({.stream = stream.get()});
   inputs.b.add(3, 2, 50);
   trial.overwrite(product.b, inputs.b);
   trial.overwrite(product.c, multiply(inputs, c.dtype()));
-  expect_one_finding(verify(product.operation(*weights), product.c, {}, suite.context()), {3, 2},
+  expect_one_finding(verify(product.operation(*weights), product.c, {}, *context), {3, 2},
                      FindingKind::kOperandChanged);
+}
+
+TEST_F(Ascend, AStreamFromBeforeTheDeviceSaturatedStillComputes) {
+  const std::shared_ptr<void> stream = new_stream();
+  panel().saturates = true;
+  Result<Context> context = ascend_context({.stream = stream.get()});
+  EXPECT_THAT(check(place(inputs, c), Mode::kQueued, {}, *context), passes());
+}
+
+TEST_F(Ascend, MemoryThatTheDeviceCannotReadIsRefused) {
+  const auto sum_of = [&](const void* memory, Index count) {
+    return asum(view(memory, DType::kF32, {count}, {}, target->device()), suite.context()).status();
+  };
+  float on_host = 1;
+  EXPECT_THAT(sum_of(&on_host, 1), is_invalid("x", "host", "ascend:0"));
+  EXPECT_THAT(ascend_context({.workspace = &on_host, .workspace_bytes = 4}).status(),
+              is_invalid("workspace", "host"));
+  void* memory = nullptr;
+  ASSERT_EQ(aclrtMallocHost(&memory, 64), 0);
+  EXPECT_THAT(sum_of(memory, 16), is_invalid("host"));
+  ASSERT_EQ(aclrtFreeHost(memory), 0);
+
+  const std::shared_ptr<void> own = target->allocate(64);
+  EXPECT_THAT(sum_of(own.get(), 16), is_ok());
+  EXPECT_THAT(sum_of(own.get(), 17), is_invalid("unallocated"));
+
+  ASSERT_EQ(aclrtSetDevice(1), 0);
+  const std::shared_ptr<void> foreign = target->allocate(64);
+  ASSERT_EQ(aclrtSetDevice(0), 0);
+  EXPECT_THAT(sum_of(foreign.get(), 16), is_invalid("another device"));
+}
+
+TEST_F(Ascend, AResultMayLieAtAnyAddress) {
+  const TensorView x = trial.place(c);
+  for (const DType dtype : {DType::kF32, DType::kF64}) {
+    for (const Index offset : {0, 3, 8}) {
+      MutableView total = trial.place(Tensor(dtype, 1, 4), {1});
+      total.offset_bytes = offset;
+      ASSERT_THAT(asum_into(x, total, suite.context()), is_ok());
+      EXPECT_NEAR(*asum(total, suite.context()), *asum(c.view()), 1e-3);
+    }
+  }
+}
+
+TEST_F(Ascend, NoCheckCallsMemset) {
+  const Product product = place(inputs, c);
+  const std::int64_t memsets = panel().memsets;
+  EXPECT_THAT(check(product, Mode::kOneShot, {.groups = 64}, suite.context()), passes());
+  EXPECT_THAT(compare(product.c, product.c, {.rtol = 0.1}, suite.context()), passes());
+  EXPECT_EQ(panel().memsets, memsets);
 }
 
 TEST_F(Ascend, OnlyChipsWithAnIeeeModeComputeOnTheDevice) {
@@ -223,7 +263,8 @@ TEST_F(Ascend, BytesMovedForEachElementAreAsDocumented) {
            static_cast<double>(size.m * std::max(size.k, size.n));
   };
   for (const int groups : {4, 8}) {
-    EXPECT_NEAR(bytes_for({2048, 1, 1024}, groups), 70, 1);
+    EXPECT_NEAR(bytes_for({2048, 1, 1024}, groups), 54, 1);
+    EXPECT_NEAR(bytes_for({2048, 1, 1023}, groups), 70, 1);
     EXPECT_NEAR(bytes_for({2048, 1024, 1}, groups), 54 + 12 * groups, 1);
   }
 }
@@ -244,10 +285,17 @@ TEST_F(Ascend, TheStandInSeesMisuse) {
   const auto* const device_pointer = static_cast<const volatile char*>(product.a.data);
   EXPECT_DEATH(std::exit(*device_pointer), "");
 
-  std::shared_ptr<void> freed = target->allocate(64);
-  const TensorView dangling = view(freed.get(), DType::kF32, {4}, {}, product.a.device);
-  freed.reset();
-  EXPECT_EQ(asum(dangling, suite.context()).status().code(), StatusCode::kDeviceError);
+  void* memory = nullptr;
+  ASSERT_EQ(aclrtMalloc(&memory, 128, ACL_MEM_MALLOC_HUGE_FIRST), 0);
+  EXPECT_NE(
+      aclrtMemcpyAsync(pointer_at(memory, 32), 4, memory, 4, ACL_MEMCPY_DEVICE_TO_DEVICE, nullptr),
+      0);
+  EXPECT_THAT(std::exchange(panel().violations, {}), testing::Contains(HasSubstr("64-byte")));
+
+  const TensorView x = view(memory, DType::kF32, {4}, {}, product.a.device);
+  EXPECT_THAT(asum_into(x, trial.place(Tensor(DType::kF32, 1, 1), {1}), suite.context()), is_ok());
+  ASSERT_EQ(aclrtFree(memory), 0);
+  EXPECT_NE(aclrtSynchronizeStream(nullptr), 0);
   EXPECT_THAT(std::exchange(panel().violations, {}),
               testing::Contains(HasSubstr("one live allocation")));
   while (aclrtSynchronizeStream(nullptr) != 0) panel().violations.clear();

@@ -4,6 +4,7 @@
 #include <acl/acl.h>
 #if __has_include(<aclnn/acl_meta.h>)
 #include <aclnn/acl_meta.h>
+#include <aclnn/aclnn_base.h>
 #include <aclnnop/aclnn_abs.h>
 #include <aclnnop/aclnn_amax.h>
 #include <aclnnop/aclnn_cast.h>
@@ -13,6 +14,7 @@
 #define MATCHECK_HAS_ACLNN
 #endif
 
+#include <cstddef>
 #include <type_traits>
 
 #include "ascend/cann_api.h"
@@ -44,7 +46,10 @@ static_assert(!kAgrees<decltype(::aclrtMalloc), decltype(Api::aclrtMallocHost)>)
   static_assert(kAgrees<decltype(::name##GetWorkspaceSize), decltype(Api::name.plan)> && \
                 kAgrees<decltype(::name), decltype(Api::name.run)>);
 MATCHECK_CANN_RUNTIME(MATCHECK_SAME_FUNCTION)
+MATCHECK_CANN_OPTIONAL_RUNTIME(MATCHECK_SAME_FUNCTION)
+MATCHECK_CANN_SELFTEST_RUNTIME(MATCHECK_SAME_FUNCTION)
 #ifdef MATCHECK_HAS_ACLNN
+MATCHECK_CANN_SELFTEST_DESCRIPTORS(MATCHECK_SAME_FUNCTION)
 MATCHECK_CANN_DESCRIPTORS(MATCHECK_SAME_FUNCTION)
 MATCHECK_CANN_OPERATORS(MATCHECK_SAME_OPERATOR)
 #endif
@@ -61,13 +66,23 @@ static_assert(same(kNchw, ACL_FORMAT_NCHW) && same(kNd, ACL_FORMAT_ND) &&
               same(kNcl, ACL_FORMAT_NCL) && same(kFirstFixedNz, ACL_FORMAT_FRACTAL_NZ_C0_16) &&
               same(kLastFixedNz, ACL_FORMAT_FRACTAL_NZ_C0_8));
 static_assert(same(kHostToDevice, ACL_MEMCPY_HOST_TO_DEVICE) &&
-              same(kDeviceToHost, ACL_MEMCPY_DEVICE_TO_HOST) &&
-              same(kDeviceToDevice, ACL_MEMCPY_DEVICE_TO_DEVICE));
+              same(kDeviceToHost, ACL_MEMCPY_DEVICE_TO_HOST));
+static_assert(same(kHostMemory, ACL_MEM_LOCATION_TYPE_HOST) &&
+              same(kDeviceMemory, ACL_MEM_LOCATION_TYPE_DEVICE) &&
+              same(kUnregisteredMemory, ACL_MEM_LOCATION_TYPE_UNREGISTERED));
+static_assert(sizeof(PointerFacts) == sizeof(aclrtPtrAttributes) &&
+              offsetof(PointerFacts, device) == offsetof(aclrtPtrAttributes, location.id) &&
+              offsetof(PointerFacts, place) == offsetof(aclrtPtrAttributes, location.type));
+static_assert(same(kEventComplete, ACL_EVENT_RECORDED_STATUS_COMPLETE) &&
+              same(kNotCapturing, ACL_MODEL_RI_CAPTURE_STATUS_NONE) &&
+              same(kGlobalCapture, ACL_MODEL_RI_CAPTURE_MODE_GLOBAL) &&
+              same(kRelaxedCapture, ACL_MODEL_RI_CAPTURE_MODE_RELAXED));
 static_assert(same(kSaturation, ACL_RT_OVERFLOW_MODE_SATURATION) &&
               same(kInfNan, ACL_RT_OVERFLOW_MODE_INFNAN) &&
               same(kUndefinedMode, ACL_RT_OVERFLOW_MODE_UNDEF));
 static_assert(same(kMallocHugeFirst, ACL_MEM_MALLOC_HUGE_FIRST) &&
               same(kRepeatInitialize, ACL_ERROR_REPEAT_INITIALIZE) &&
+              same(kNotSupported, ACL_ERROR_RT_FEATURE_NOT_SUPPORT) &&
               same(kOutOfMemory, ACL_ERROR_RT_MEMORY_ALLOCATION));
 
 }  // namespace matcheck::detail::cann

@@ -52,7 +52,7 @@ struct HardProducts : Trial {
     require_verdict(check(inputs, multiply(inputs, DType::kF32), Mode::kDetached), Verdict::kPass);
     may_stay_undecided = !is_on_host();
     expect_every_kernel_passes(inputs, DType::kF32);
-    expect_wrong(inputs, Tensor(DType::kF32, m, 70).fill_with(0), anywhere);
+    expect_wrong(inputs, Tensor(DType::kF32, m, 70).fill_with(0), anywhere, kIeee);
   }
 
   void constant_matrices() {
@@ -79,7 +79,8 @@ struct HardProducts : Trial {
   void huge_bias_added_first() {
     Inputs inputs = make_inputs(DType::kF32, {m, 1024, 70}, Data::kNormal, random);
     inputs.bias = normal_tensor(DType::kF32, 1, 70, random, 32 * 1e4);
-    expect_correct(inputs, multiply(inputs, DType::kF32, {.epilogue = Epilogue::kBiasFirst}));
+    expect_correct(inputs, multiply(inputs, DType::kF32, {.epilogue = Epilogue::kBiasFirst}),
+                   kIeee);
   }
 
   void fp16_output_rightly_overflows() {

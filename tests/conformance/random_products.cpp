@@ -54,7 +54,8 @@ struct RandomProducts : Trial {
         .accumulator_bits = allowed.accumulator_bits == 0 ? 53 : allowed.accumulator_bits,
         .truncates = allowed.truncates,
         .partials = allowed.reduced_partials ? std::optional(types.input) : std::nullopt,
-        .flushes = allowed.flush_to_zero};
+        .flushes = allowed.flush_to_zero,
+        .promotes = allowed.accumulator_run != 0};
     const Tensor c = multiply(inputs, types.output, kernel);
     require_verdict(verify(mm(place(inputs.a), place(inputs.b)), place(c), {}, context()),
                     Verdict::kPass);

@@ -12,7 +12,7 @@ struct WrongArithmetic : Trial {
     const Inputs inputs = make_inputs(DType::kF32, {m, 1025, 96}, Data::kNormal, random);
     Inputs misread = inputs;
     for (Index i = 0; i < m; ++i) misread.a.set(i, 1024, 0);
-    expect_wrong(inputs, multiply(misread, DType::kF32), anywhere);
+    expect_wrong(inputs, multiply(misread, DType::kF32), anywhere, kIeee);
   }
 
   void byte_pairs_saturate_at_int16() {
@@ -37,7 +37,7 @@ struct WrongArithmetic : Trial {
     for (const Index k : {16, 256, 4096, 16384}) {
       const Inputs inputs = make_inputs(DType::kF32, {m, k, 256}, Data::kNormal, random);
       const Tensor c = multiply(rounded_to_tf32(inputs), DType::kF32);
-      expect_wrong(inputs, c, anywhere);
+      expect_wrong(inputs, c, anywhere, kIeee);
       expect_correct(inputs, c, {.arithmetic = Arithmetic::tf32()});
     }
   }

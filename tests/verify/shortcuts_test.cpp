@@ -98,6 +98,110 @@ TEST(PromotedFp8Sums, PassUnderTheirPresetWhichStillSeesATenthMissing) {
   }
 }
 
+TEST(PromotedFp8Sums, AreCudasDefaultAndFastAccumulationMustBeDeclared) {
+  Random random(base_seed() + 57);
+  const VerifyOptions on_cuda = {
+      .arithmetic = default_arithmetic(DeviceKind::kCuda, DType::kF8E4M3FN, DType::kBF16)};
+  const ModelKernel fast = {.accumulator_bits = 14, .truncates = true};
+  for (const Index k : {4096, 8192}) {
+    const Inputs inputs = make_inputs(DType::kF8E4M3FN, {8, k, 64}, Data::kPositive, random);
+    Tensor c = multiply(inputs, DType::kBF16,
+                        {.order = Order::kSplitK,
+                         .ways = k / 128,
+                         .accumulator_bits = 14,
+                         .truncates = true,
+                         .promotes = true});
+    expect_correct(inputs, c, on_cuda);
+    c.fill([&](Index i, Index j) { return 0.9 * c.get(i, j); });
+    expect_wrong(inputs, c, anywhere, on_cuda);
+    c = multiply(inputs, DType::kBF16, fast);
+    expect_wrong(inputs, c, anywhere, on_cuda);
+    EXPECT_THAT(check(inputs, c, Mode::kExhaustive, {.arithmetic = Arithmetic::tensor_core_fp8()}),
+                testing::Not(fails()));
+  }
+}
+
+/// Casts the operands and the result of an f32 product to f16, which overflows or saturates.
+Tensor multiply_in_f16(Inputs inputs, bool saturates) {
+  const auto cast = [&](Tensor& x) {
+    const double largest = saturates ? 65504 : kInfinity;
+    x.fill([&](Index i, Index j) {
+      return round_to(std::clamp(x.get(i, j), -largest, largest), DType::kF16);
+    });
+  };
+  cast(inputs.a);
+  cast(inputs.b);
+  if (inputs.bias) cast(*inputs.bias);
+  Tensor c = multiply(inputs, DType::kF32);
+  cast(c);
+  return c;
+}
+
+constexpr VerifyOptions kInF16 = {.arithmetic = Arithmetic::fp16()};
+
+TEST(ProductsDoneInF16, PassUnderTheirPresetAtEveryScaleInRange) {
+  Random random(base_seed() + 58);
+  EXPECT_EQ(*parse_arithmetic("ieee+fp16"), Arithmetic::fp16());
+  for (const Index k : {1, 200}) {
+    for (const auto& scales : {std::pair{1.0, 1.0},
+                               {1e-6, 1e3},
+                               {1e3, 1e-7},
+                               {1e-3, 1e-3},
+                               {4e-8, 4e-8},
+                               {1e-12, 1.0}}) {
+      Inputs inputs = make_inputs(DType::kF32, {9, k, 70}, Data::kNormal, random);
+      inputs.a.fill([&](Index i, Index j) { return scales.first * inputs.a.get(i, j); });
+      inputs.b.fill([&](Index i, Index j) { return scales.second * inputs.b.get(i, j); });
+      SCOPED_TRACE(testing::Message()
+                   << k << " terms of " << scales.first << " x " << scales.second);
+      expect_correct(inputs, multiply_in_f16(inputs, false), kInF16);
+      inputs.bias = normal_tensor(DType::kF32, 1, 70, random);
+      expect_correct(inputs, multiply_in_f16(inputs, false), kInF16);
+    }
+  }
+}
+
+TEST(ProductsDoneInF16, StillShowAFault) {
+  Random random(base_seed() + 59);
+  Inputs inputs = make_inputs(DType::kF32, {9, 200, 70}, Data::kNormal, random);
+  Tensor c = multiply_in_f16(inputs, false);
+  expect_wrong(inputs, c, anywhere);
+  const Result<PreparedWeights> weights = prepare_mm(inputs.b.view());
+  for (const double wrong : {c.get(4, 9) + c.rms(), 1e9, kInfinity, kNan}) {
+    Tensor spoiled = c;
+    spoiled.set(4, 9, wrong);
+    expect_wrong(
+        inputs, spoiled, [](Index i, Index j) { return i == 4 && j == 9; }, kInF16);
+  }
+  inputs.b.set(3, 2, 1e6);
+  expect_one_finding(
+      verify(inputs.operation(*weights), multiply_in_f16(inputs, true).view(), kInF16), {3, 2},
+      FindingKind::kOperandChanged);
+}
+
+TEST(ProductsDoneInF16, NeverFailForValuesBeyondItsRange) {
+  Random random(base_seed() + 60);
+  const Inputs plain = make_inputs(DType::kF32, {9, 40, 70}, Data::kNormal, random);
+  std::vector<Inputs> cases(4, plain);
+  cases[0].a.set(5, 17, 1e6);
+  cases[0].b.fill([&](Index i, Index j) { return 1e-4 * plain.b.get(i, j); });
+  cases[1].b.set(17, 5, -1e6);
+  cases[1].a.fill([&](Index i, Index j) { return 1e-4 * plain.a.get(i, j); });
+  cases[2].a.set(5, 17, 6e4);  // Only the results are too large.
+  cases[3].bias = Tensor(DType::kF32, 1, 70).fill_with(-1e9);
+  for (std::size_t index = 0; index < cases.size(); ++index) {
+    for (const bool saturates : {false, true}) {
+      for (const Mode mode : kAllModes) {
+        const Report report =
+            check(cases[index], multiply_in_f16(cases[index], saturates), mode, kInF16);
+        EXPECT_TRUE(report.verdict == Verdict::kInconclusive ||
+                    (report.ok() && !saturates && index >= 2))
+            << index << ", " << saturates << ", " << mode << ": " << to_string(report);
+      }
+    }
+  }
+}
+
 TEST(InputsCutToBf16, PassUnderTheirPresetAndNoNarrowerOne) {
   Random random(base_seed() + 55);
   const Inputs inputs = make_inputs(DType::kF32, {9, 200, 120}, Data::kNormal, random);

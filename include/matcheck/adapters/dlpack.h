@@ -51,7 +51,7 @@ inline Result<TensorView> from_dlpack(const DLTensor& tensor, const DlpackOption
   if (!kind) {
     return detail::dlpack_failure(StatusCode::kUnsupported,
                                   "the device type is " + std::to_string(type) +
-                                      "; expected CPU, CUDA, OpenCL, or kDLExtDev with "
+                                      "; expected CPU, CUDA, OpenCL, Ascend, or kDLExtDev with "
                                       "DlpackOptions::extension_device set");
   }
   const auto rank = static_cast<std::size_t>(tensor.ndim);

@@ -26,7 +26,9 @@ struct AscendOptions {
   std::string_view library_directory = {};
 };
 
-/// A context for the calling thread's current device, which `aclrtSetDevice` must have chosen.
+/// A context for the calling thread's current device. Call `aclInit`, `aclnnInit` and
+/// `aclrtSetDevice` first, and destroy the context before you undo them. It waits
+/// for the stream, so make it before you capture a graph.
 /// Views of raw pointers have the device `{DeviceKind::kAscend, index}`.
 Result<Context> ascend_context(const AscendOptions& ascend = {},
                                const ContextOptions& options = {});

@@ -37,6 +37,9 @@ struct Arithmetic {
   /// `accumulator_bits` hold only within runs of this many terms, whose sums are then added in the
   /// accumulator's type; 0 means that they hold throughout.
   int accumulator_run = 0;
+  /// In a product of f32 inputs, the factors, the bias and the result may each pass through f16,
+  /// with its precision and its range.
+  bool casts_to_f16 = false;
 
   static constexpr Arithmetic ieee() noexcept { return {}; }
   /// NVIDIA's TF32, which runs on tensor cores.
@@ -45,6 +48,8 @@ struct Arithmetic {
   static constexpr Arithmetic hf32() noexcept { return {.input_bits = 11}; }
   /// f32 inputs cut to bf16, as under PyTorch's "medium" precision.
   static constexpr Arithmetic bf16() noexcept { return {.input_bits = 8}; }
+  /// An f32 product done in f16, as under Ascend's USE_FP16.
+  static constexpr Arithmetic fp16() noexcept { return {.truncates = true, .casts_to_f16 = true}; }
   static constexpr Arithmetic tensor_core() noexcept { return {.truncates = true}; }
   /// The H100 keeps 13 fraction bits when it sums fp8 products.
   static constexpr Arithmetic tensor_core_fp8() noexcept {
@@ -69,7 +74,8 @@ struct Arithmetic {
                        .truncates = left.truncates || right.truncates,
                        .reduced_partials = left.reduced_partials || right.reduced_partials,
                        .flush_to_zero = left.flush_to_zero || right.flush_to_zero,
-                       .offset_bits = fewer(left.offset_bits, right.offset_bits)};
+                       .offset_bits = fewer(left.offset_bits, right.offset_bits),
+                       .casts_to_f16 = left.casts_to_f16 || right.casts_to_f16};
     const auto is_narrow_throughout = [](const Arithmetic& x) {
       return x.accumulator_bits != 0 && x.accumulator_run == 0;
     };
@@ -89,21 +95,26 @@ struct Arithmetic {
 };
 
 /// What kernels on a device do unless they are asked for more. On CUDA that is what PyTorch allows
-/// by default. Ascend does not document how its matrix unit rounds, and OpenCL lets devices flush.
-constexpr Arithmetic default_arithmetic(DeviceKind device, DType input, DType output) noexcept {
+/// by default, which for fp8 excludes fast accumulation. Ascend does not document how its matrix
+/// unit rounds, and OpenCL lets devices flush. `multiplies_f32` is false for the Ascend 310P and
+/// the first 910.
+constexpr Arithmetic default_arithmetic(DeviceKind device, DType input, DType output,
+                                        bool multiplies_f32 = true) noexcept {
+  if (input == DType::kF32 && !multiplies_f32) return Arithmetic::fp16();
   if (device == DeviceKind::kOpenCl) return {.flush_to_zero = true};
   if (device == DeviceKind::kCpu || size_bytes(input) > 2) return Arithmetic::ieee();
   if (device == DeviceKind::kAscend) return Arithmetic::tensor_core();
-  if (detail::is_fp8(input)) return Arithmetic::tensor_core_fp8();
+  if (detail::is_fp8(input)) return Arithmetic::tensor_core_fp8_promoted();
   return {.truncates = true, .reduced_partials = size_bytes(output) == 2};
 }
 
 namespace detail {
-inline constexpr std::array<std::pair<std::string_view, Arithmetic>, 10> kPresets = {{
+inline constexpr std::array<std::pair<std::string_view, Arithmetic>, 11> kPresets = {{
     {"ieee", Arithmetic::ieee()},
     {"tf32", Arithmetic::tf32()},
     {"hf32", Arithmetic::hf32()},
     {"bf16", Arithmetic::bf16()},
+    {"fp16", Arithmetic::fp16()},
     {"tensor_core", Arithmetic::tensor_core()},
     {"tensor_core_fp8", Arithmetic::tensor_core_fp8()},
     {"tensor_core_fp8_promoted", Arithmetic::tensor_core_fp8_promoted()},

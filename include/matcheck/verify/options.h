@@ -44,7 +44,7 @@ inline constexpr int kMaxGroups = 1024;
 inline constexpr std::uint64_t kDefaultSeed = 1;
 
 struct VerifyOptions {
-  /// Unset, it is default_arithmetic(device, input dtype, output dtype).
+  /// Unset, it is what default_arithmetic gives for the device and the dtypes.
   std::optional<Arithmetic> arithmetic = std::nullopt;
   Bound bound = Bound::kRunning;
   Depth depth = Depth::kScreen;

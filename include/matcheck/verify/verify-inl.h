@@ -7,6 +7,7 @@
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
 #include "matcheck/verify/detail/device_check.h"
+#include "matcheck/verify/detail/factor_range.h"
 #include "matcheck/verify/detail/lowered_call.h"
 #include "matcheck/verify/detail/sum/expectation_state.h"
 #include "matcheck/verify/verify.h"
@@ -70,10 +71,14 @@ inline Status verify_expectation(const Expectation& expectation, const TensorVie
   const BatchedMatrix c = as_output(tensor, state.geometry);
   const RowChoice choice = choose_rows(store.products, store.m, options, /*scatter=*/false);
   report.checked_share = share_of(choice);
-  return Pipeline(plan, options, {}, queue, report).run(choice, &store, [&](const Panel& panel) {
-    sum_output(store, panel, c, state.geometry.batch, queue);
-    return true;
-  });
+  MATCHECK_TRY(
+      Pipeline(plan, options, {}, queue, report).run(choice, &store, [&](const Panel& panel) {
+        sum_output(store, panel, c, state.geometry.batch, queue);
+        return true;
+      }));
+  if (may_be_overflow_of_factor(plan, report) && may_have_factor_beyond_f16(store))
+    blame_overflow(report);
+  return {};
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

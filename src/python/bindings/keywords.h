@@ -65,7 +65,8 @@ class Keywords {
         .read("truncates", field.truncates)
         .read("reduced_partials", field.reduced_partials)
         .read("flush_to_zero", field.flush_to_zero)
-        .read("accumulator_run", field.accumulator_run);
+        .read("accumulator_run", field.accumulator_run)
+        .read("casts_to_f16", field.casts_to_f16);
   }
 
   template <class Field>

@@ -25,7 +25,14 @@ Context context_on(std::string_view device, [[maybe_unused]] int index, std::uin
   }
 #endif
 #ifdef MATCHECK_HAS_ASCEND
-  if (kind == DeviceKind::kAscend) return value_of(ascend_context({.stream = handle}));
+  if (kind == DeviceKind::kAscend) {
+    Context context = value_of(ascend_context({.stream = handle}));
+    const int current = detail::ContextAccess::accelerator(context)->device().index;
+    if (current == index) return context;
+    throw nb::value_error(("the thread's device is ascend:" + std::to_string(current) +
+                           "; expected the tensor's, ascend:" + std::to_string(index))
+                              .c_str());
+  }
 #endif
   throw std::runtime_error(
       "matcheck was built without its " + std::string(device) +

@@ -43,9 +43,9 @@ inline View view_dlpack(const nb::ndarray<nb::ro>& array) {
                              .c_str());
   }
   const std::optional<DeviceKind> kind = detail::device_of_dlpack(array.device_type());
-  if (kind != DeviceKind::kCpu && kind != DeviceKind::kCuda) {
+  if (!kind || kind == DeviceKind::kOpenCl) {
     throw nb::value_error(("the DLPack device type is " + std::to_string(array.device_type()) +
-                           "; expected CPU or CUDA")
+                           "; expected CPU, CUDA or Ascend")
                               .c_str());
   }
   return {view(array.data(), *dtype, std::span(array.shape_ptr(), array.ndim()),

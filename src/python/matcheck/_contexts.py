@@ -34,7 +34,8 @@ def _place(tensor: Tensor | None, memory: _core.View) -> _Place:
 
 def new_context(tensor: Tensor | None, memory: _core.View) -> _core.Context:
     device, index, stream = _place(tensor, memory)
-    if device != "ascend":
+    # Without torch_npu, the producer of an Ascend tensor has chosen the thread's device.
+    if device != "ascend" or "torch_npu" not in sys.modules:
         return _core.make_context(device, index, stream)
     with sys.modules["torch"].npu.device(index):
         return _core.make_context(device, index, stream)

@@ -23,6 +23,7 @@ class Arithmetic:
     reduced_partials: bool = False
     flush_to_zero: bool = False
     accumulator_run: int = 0
+    casts_to_f16: bool = False
 
 
 @dataclass(frozen=True)

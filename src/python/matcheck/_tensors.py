@@ -1,5 +1,6 @@
 """Views of other libraries' tensors."""
 
+import math
 import sys
 from typing import Any, Protocol, TypeAlias
 
@@ -15,7 +16,11 @@ class SupportsDLPack(Protocol):
 
 Tensor: TypeAlias = SupportsDLPack | np.generic
 
+# torch_npu's formats: NCHW, ND, NCDHW and NCL are plain, and the rest are private layouts.
+_PLAIN_FORMATS = (0, 2, 30, 47)
 _FRACTAL_NZ = 29
+_FIXED_STRIP_COLUMNS = {50: 16, 51: 32, 52: 2, 53: 4, 54: 8}
+_FRACTAL_ROWS = 16
 
 
 def require_tensor(name: str, x: object) -> None:
@@ -65,6 +70,7 @@ def _view_torch(x: Any) -> _core.View:
     torch = sys.modules["torch"]
     if x.layout is not torch.strided or x.is_nested:
         raise TypeError("the tensor is sparse or nested; expected a dense one")
+    base = x._base
     # The alias holds the storage even if the tensor is given another. PyTorch keeps a lazy
     # conjugate or negation as a flag, which only a copy can show.
     x = x.detach()
@@ -77,9 +83,40 @@ def _view_torch(x: Any) -> _core.View:
         if x.device.type != "npu":
             raise ValueError(f"the tensor is on {x.device}; expected cpu, NVIDIA's cuda or npu")
         device, index = "ascend", x.device.index
-        if sys.modules["torch_npu"].get_npu_format(x) == _FRACTAL_NZ:
-            strip_columns = max(16, 32 // x.element_size())
+        strip_columns = _npu_strip_columns(x, base)
     # Meta tensors and freed shards have a shape but no memory.
     address = x.data_ptr() if not x.is_meta and x.untyped_storage().nbytes() else 0
     dtype = str(x.dtype).removeprefix("torch.")
     return _core.view_address(x, address, dtype, x.shape, x.stride(), device, index, strip_columns)
+
+
+def _npu_strip_columns(x: Any, base: Any) -> int:
+    """The width of the strips of a FRACTAL_NZ tensor, or 0 for a plain one."""
+    torch_npu = sys.modules["torch_npu"]
+    code = int(torch_npu.get_npu_format(x))
+    if code in _PLAIN_FORMATS or x.numel() == 0:
+        return 0
+    advice = "as from torch_npu.npu_format_cast(tensor, 2)"
+    if code != _FRACTAL_NZ and code not in _FIXED_STRIP_COLUMNS:
+        raise ValueError(f"the tensor has the private format {code}; expected ND, {advice}")
+    strip = _FIXED_STRIP_COLUMNS.get(code, max(16, 32 // x.element_size()))
+    # A view's offset and strides count in the plain layout, so only whole matrices can be found.
+    stored = _stored_shape(x)
+    is_whole = len(stored) >= 2 and x.storage_offset() == 0
+    if is_whole:
+        *batch, rows, columns = stored
+        padded = (rows + -rows % _FRACTAL_ROWS) * (columns + -columns % strip)
+        is_whole = math.prod(batch) * padded == torch_npu.get_storage_size(x)
+    if not is_whole or (base is not None and _stored_shape(base)[-2:] != stored[-2:]):
+        raise ValueError(
+            "the tensor is a slice or a reshaped view of FRACTAL_NZ storage; expected all of it, "
+            f"its transpose, or ND, {advice}"
+        )
+    return strip
+
+
+def _stored_shape(x: Any) -> tuple[int, ...]:
+    """The shape, with a transposition of the last two axes undone."""
+    shape = tuple(x.shape)
+    is_transposed = len(shape) >= 2 and x.stride(-1) != 1
+    return (*shape[:-2], shape[-1], shape[-2]) if is_transposed else shape

@@ -9,7 +9,7 @@ namespace stand_in {
 
 using Extents = std::vector<std::int64_t>;
 
-enum DataType : int { kFloat = 0, kFloat16 = 1, kDouble = 11, kBool = 12, kBf16 = 27 };
+enum DataType : int { kFloat = 0, kFloat16 = 1, kUint8 = 4, kDouble = 11, kBool = 12, kBf16 = 27 };
 
 struct Tensor {
   Extents shape;

@@ -29,15 +29,23 @@ int enter(const char* function, bool needs_context, const std::function<void()>&
 /// The same for a call that frees something, which it does even when it reports a failure.
 int enter_to_free(const char* function, bool needs_context, const std::function<void()>& body);
 
-bool saturates();
 bool is_first_generation();
+/// Whether the stream or graph that is running does.
+bool saturates();
+/// Whether both aclInit and aclnnInit are in force.
+bool is_initialized();
+
+/// For a call that a capture forbids, unless the thread has relaxed its mode.
+void demand_no_strict_capture();
 
 /// The host memory behind device addresses, which the host itself cannot touch. They must lie in
 /// one live allocation.
 std::byte* resolve(const void* address, std::size_t bytes);
 
-/// Work runs only when something waits for it.
+/// Work runs only when something waits for it. A stream that is being captured adds it to its
+/// graph.
 void enqueue(void* stream, std::function<void()> work);
+void synchronize(void* stream);
 
 /// Opaque objects, which know when they are used after their end.
 template <class T>

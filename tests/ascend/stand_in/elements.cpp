@@ -24,7 +24,7 @@ DType dtype_of(int code) {
     case kDouble:
       return DType::kF64;
     default:
-      demand(code == kBool, "operators take only float and bool tensors");
+      demand(code == kBool || code == kUint8, "operators take only floats, bools and bytes");
       return DType::kU8;
   }
 }
@@ -80,6 +80,12 @@ std::vector<float> load(const Tensor& tensor, const Extents& shape) {
   return values;
 }
 
+float through_f16(float value) {
+  constexpr double kLargest = matcheck::detail::format_of(DType::kF16).max_finite;
+  const double kept = saturates() ? std::clamp<double>(value, -kLargest, kLargest) : value;
+  return static_cast<float>(matcheck::detail::round_to_float(DType::kF16, kept));
+}
+
 void store(const std::vector<float>& values, const Tensor& tensor) {
   std::byte* memory = memory_of(tensor);
   const DType dtype = dtype_of(tensor.dtype);
@@ -97,6 +103,13 @@ void store(const std::vector<float>& values, const Tensor& tensor) {
     matcheck::detail::encode(dtype, value, memory);
     memory += matcheck::size_bytes(dtype);
   }
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming): Huawei chooses this name.
+extern "C" std::uint16_t aclFloatToFloat16(float value) {
+  std::uint16_t bits = 0;
+  matcheck::detail::encode(DType::kF16, value, reinterpret_cast<std::byte*>(&bits));
+  return bits;
 }
 
 }  // namespace stand_in

@@ -1,4 +1,4 @@
-// The vector operators. There is no matrix one, so a check that called it would not load.
+// The vector operators, which checks are composed of, and the matrix product that they check.
 
 #include <algorithm>
 #include <array>
@@ -39,12 +39,14 @@ template <class Prepare>
 int plan(const char* function, Inputs tensors, const Tensor* out, std::uint64_t* workspace_bytes,
          Executor** executor, const Prepare& prepare) {
   return enter(function, true, [&] {
+    demand(is_initialized(), "aclInit and aclnnInit must come first");
     const Tensor result = copy_of(out);
     demand(is_contiguous(result), "the output must be contiguous");
     std::int64_t bytes = 32;
     for (const Tensor* const input : tensors) {
       const Tensor x = copy_of(input);
-      demand(x.format == 2 && x.storage.size() == 1, "operators give wrong numbers on FRACTAL_NZ");
+      demand(x.format == 2 && (x.storage.size() == 1 || x.storage == x.shape),
+             "operators give wrong numbers on FRACTAL_NZ");
       demand(x.dtype != kDouble, "f64 would run on the general-purpose cores");
       demand(!x.shape.empty() && count_of(x.shape) > 0, "inputs must have an axis and elements");
       demand(!overlap(span_of(x), span_of(result)), "the output must not overlap an input");
@@ -112,26 +114,28 @@ auto combination_of(const Tensor* x, const Tensor* y, const Tensor* out, Combine
   };
 }
 
-/// `reduce(values, shape)` gets one row of the matrix, turned so that it runs along the axis.
+/// `reduce(values, shape)` gets one line along the axis, and the number and length of the lines.
 template <class Reduce>
 auto reduction_of(const Tensor* x, const Extents* axes, bool keeps, const Tensor* out,
                   Reduce reduce) {
   const Extents along = descriptors().arrays.get(axes);
   Tensor input = copy_of(x);
-  demand(along.size() == 1 && !keeps && input.shape.size() == 2,
-         "the stand-in reduces one axis of a matrix");
-  const bool turns = along[0] == 0;
-  demand(copy_of(out).shape == Extents{input.shape[turns ? 1 : 0]},
-         "the output must lack that axis");
-  if (turns) {
-    std::swap(input.shape[0], input.shape[1]);
-    std::swap(input.strides[0], input.strides[1]);
-  }
-  return [input, reduce] {
+  demand(along.size() == 1 && !keeps && 0 <= along[0] && along[0] < std::ssize(input.shape),
+         "the stand-in reduces one axis, and drops it");
+  Extents kept = input.shape;
+  kept.erase(kept.begin() + along[0]);
+  demand(copy_of(out).shape == kept, "the output must lack that axis");
+  const Extents lines = {count_of(kept), input.shape.begin()[along[0]]};
+  const std::int64_t step = contiguous_strides(input.shape).begin()[along[0]];
+  return [input, lines, step, reduce] {
     const Values values = load(input, input.shape);
+    Values line(static_cast<std::size_t>(lines[1]));
     Values results;
-    for (std::int64_t row = 0; row < input.shape[0]; ++row) {
-      results.push_back(reduce(values.data() + row * input.shape[1], input.shape));
+    for (std::int64_t index = 0; index < lines[0]; ++index) {
+      const float* const first = values.data() + index / step * step * lines[1] + index % step;
+      for (std::int64_t place = 0; place < lines[1]; ++place)
+        line.begin()[place] = first[place * step];
+      results.push_back(reduce(line.data(), lines));
     }
     return results;
   };
@@ -154,6 +158,39 @@ float max_of(const float* values, const Extents& shape) {
     const bool carries = shape[1] % 2 == 0 && (std::isnan(value) || std::isnan(largest));
     return carries ? NAN : std::fmax(largest, value);
   });
+}
+
+enum MathType : std::int8_t { kKeepDtype, kAllowLessPrecision, kUseFp16 };
+
+/// The first generation casts f32 factors to f16. On later chips kUseFp16 does, and the result too.
+auto product_of(const Tensor* a, const Tensor* b, const Tensor* out, std::int8_t math) {
+  const Tensor left = copy_of(a);
+  const Tensor right = copy_of(b);
+  demand(left.shape.size() == 2 && right.shape.size() == 2 && left.shape[1] == right.shape[0] &&
+             copy_of(out).shape == Extents{left.shape[0], right.shape[1]},
+         "the stand-in multiplies two matrices that fit");
+  demand(left.dtype == right.dtype && left.dtype == copy_of(out).dtype, "the dtypes must be equal");
+  const bool is_f32 = left.dtype == kFloat;
+  const bool casts =
+      is_f32 && (math == kUseFp16 || (math == kAllowLessPrecision && is_first_generation()));
+  demand(!is_f32 || casts || !is_first_generation(), "this chip multiplies f32 only in f16");
+  demand(!is_f32 || casts || math == kKeepDtype, "the stand-in has no HF32");
+  return [left, right, casts, casts_result = casts && !is_first_generation()] {
+    const auto narrow = [](Values values, bool is_cast) {
+      if (is_cast) std::transform(values.begin(), values.end(), values.begin(), through_f16);
+      return values;
+    };
+    const Values rows = narrow(load(left, left.shape), casts);
+    const Values columns = narrow(load(right, right.shape), casts);
+    const auto k = static_cast<std::size_t>(right.shape[0]);
+    const auto n = static_cast<std::size_t>(right.shape[1]);
+    Values sums(rows.size() / k * n);
+    for (std::size_t index = 0; index < rows.size(); ++index) {
+      for (std::size_t j = 0; j < n; ++j)
+        sums[index / k * n + j] += rows[index] * columns[index % k * n + j];
+    }
+    return narrow(sums, casts_result);
+  };
 }
 
 }  // namespace
@@ -213,6 +250,16 @@ int aclnnAmaxGetWorkspaceSize(const Tensor* x, const Extents* axes, bool keeps, 
   });
 }
 
+int aclnnMmGetWorkspaceSize(const Tensor* a, const Tensor* b, Tensor* out, std::int8_t math,
+                            std::uint64_t* bytes, Executor** executor) {
+  return plan(__func__, {a, b}, out, bytes, executor, [&] { return product_of(a, b, out, math); });
+}
+
+int aclnnMatmulGetWorkspaceSize(const Tensor* a, const Tensor* b, Tensor* out, std::int8_t math,
+                                std::uint64_t* bytes, Executor** executor) {
+  return plan(__func__, {a, b}, out, bytes, executor, [&] { return product_of(a, b, out, math); });
+}
+
 #define MATCHECK_SECOND_PHASE(name)                                                  \
   int name(void* workspace, std::uint64_t bytes, Executor* executor, void* stream) { \
     return run(#name, workspace, bytes, executor, stream);                           \
@@ -223,6 +270,8 @@ MATCHECK_SECOND_PHASE(aclnnMul)
 MATCHECK_SECOND_PHASE(aclnnSub)
 MATCHECK_SECOND_PHASE(aclnnReduceSum)
 MATCHECK_SECOND_PHASE(aclnnAmax)
+MATCHECK_SECOND_PHASE(aclnnMm)
+MATCHECK_SECOND_PHASE(aclnnMatmul)
 
 }  // extern "C"
 // NOLINTEND(readability-identifier-naming)

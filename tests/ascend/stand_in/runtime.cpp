@@ -1,4 +1,4 @@
-// Contexts, memory, streams and events.
+// Initialisation, contexts and memory.
 
 #include <sys/mman.h>
 
@@ -7,7 +7,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <deque>
 #include <map>
 #include <utility>
 #include <vector>
@@ -21,16 +20,7 @@ struct Block {
   /// Fresh memory is NaN in every float type.
   std::vector<std::byte> bytes;
   std::size_t asked;
-};
-
-struct Stream {
-  std::deque<std::function<void()>> work;
-  std::int64_t done = 0;
-};
-
-struct Event {
-  Stream* stream = nullptr;
-  std::int64_t position = 0;
+  int device = 0;
 };
 
 struct State {
@@ -51,9 +41,8 @@ struct State {
   Panel panel;
   std::map<const std::byte*, Block> device_blocks;
   std::map<const std::byte*, Block> pinned_blocks;
-  Stream default_stream;
-  Registry<Stream> streams;
-  Registry<Event> events;
+  bool has_acl = false;
+  bool has_aclnn = false;
   std::array<int, 2> contexts = {0, 1};
 };
 
@@ -65,23 +54,6 @@ State& state() {
 thread_local int* current_context = nullptr;
 thread_local std::string message;
 
-Stream& stream_of(void* stream) {
-  return stream == nullptr ? state().default_stream
-                           : state().streams.get(static_cast<Stream*>(stream));
-}
-
-void run_until(Stream& stream, std::int64_t position) {
-  ++panel().waits;
-  while (stream.done < position) {
-    const std::function<void()> work = std::move(stream.work.front());
-    stream.work.pop_front();
-    ++stream.done;
-    work();
-  }
-}
-
-std::int64_t end_of(const Stream& stream) { return stream.done + std::ssize(stream.work); }
-
 std::byte* find(std::map<const std::byte*, Block>& blocks, const void* address, std::size_t bytes) {
   const auto* const first = static_cast<const std::byte*>(address);
   auto block = blocks.upper_bound(first);
@@ -90,14 +62,26 @@ std::byte* find(std::map<const std::byte*, Block>& blocks, const void* address, 
   return offset + bytes <= block->second.asked ? block->second.bytes.data() + offset : nullptr;
 }
 
+void copy(void* to, const void* from, std::size_t bytes, int kind) {
+  std::memmove(kind == 2 ? to : resolve(to, bytes), kind == 1 ? from : resolve(from, bytes), bytes);
+}
+
+const Block* block_at(std::map<const std::byte*, Block>& blocks, const void* address) {
+  if (find(blocks, address, 1) == nullptr) return nullptr;
+  return &std::prev(blocks.upper_bound(static_cast<const std::byte*>(address)))->second;
+}
+
 }  // namespace
 
 Panel& panel() { return state().panel; }
 
 bool is_first_generation() {
-  return panel().chip.starts_with("Ascend310P") || panel().chip == "Ascend910B";
+  const std::string& chip = panel().chip;
+  return chip.starts_with("Ascend310P") || chip.starts_with("Ascend910P") || chip == "Ascend910A" ||
+         chip == "Ascend910B";
 }
-bool saturates() { return panel().saturates || is_first_generation(); }
+
+bool is_initialized() { return state().has_acl && state().has_aclnn; }
 
 void demand(bool holds, const char* rule) {
   if (!holds) throw Violation{rule};
@@ -132,16 +116,25 @@ std::byte* resolve(const void* address, std::size_t bytes) {
   return memory;
 }
 
-void enqueue(void* stream, std::function<void()> work) {
-  stream_of(stream).work.push_back(std::move(work));
-}
-
 // NOLINTBEGIN(readability-identifier-naming): Huawei chooses these names.
 extern "C" {
 
-int aclInit(const char* /*config*/) {
-  static bool is_initialized = false;
-  return std::exchange(is_initialized, true) ? 100002 : 0;
+int aclInit(const char* /*config*/) { return std::exchange(state().has_acl, true) ? 100002 : 0; }
+
+int aclnnInit(const char* /*config*/) {
+  return enter(__func__, false, [] { state().has_aclnn = true; });
+}
+
+int aclnnFinalize() {
+  return enter(__func__, false, [] { state().has_aclnn = false; });
+}
+
+int aclFinalize() {
+  return enter(__func__, false, [] {
+    demand(panel().live_objects == 0 && current_context == nullptr,
+           "all must be freed, and the device reset");
+    state().has_acl = false;
+  });
 }
 
 const char* aclGetRecentErrMsg() {
@@ -160,6 +153,13 @@ const char* aclrtGetSocName() {
 int aclrtSetDevice(std::int32_t id) {
   if (id < 0 || id >= std::ssize(state().contexts)) return 107001;
   return enter(__func__, false, [&] { current_context = state().contexts.data() + id; });
+}
+
+int aclrtResetDevice(std::int32_t id) {
+  return enter(__func__, true, [&] {
+    demand(*current_context == id, "the device must be the current one");
+    current_context = nullptr;
+  });
 }
 
 int aclrtGetDevice(std::int32_t* id) {
@@ -181,44 +181,19 @@ int aclrtSetCurrentContext(void* context) {
 }
 
 int aclrtGetDeviceSatMode(int* mode) {
-  return enter(__func__, true, [&] { *mode = saturates() ? 0 : 1; });
+  return enter(__func__, true, [&] { *mode = panel().saturates || is_first_generation() ? 0 : 1; });
 }
 
-int aclrtCreateStream(void** stream) {
-  return enter(__func__, true, [&] { *stream = state().streams.create({}); });
-}
-
-int aclrtDestroyStream(void* stream) {
-  return enter_to_free(__func__, true, [&] {
-    demand(stream_of(stream).work.empty(), "a stream must be idle when it is destroyed");
-    state().streams.destroy(static_cast<Stream*>(stream));
-  });
-}
-
-int aclrtSynchronizeStream(void* stream) {
-  return enter(__func__, true, [&] { run_until(stream_of(stream), end_of(stream_of(stream))); });
-}
-
-int aclrtCreateEvent(void** event) {
-  return enter(__func__, true, [&] { *event = state().events.create({}); });
-}
-
-int aclrtDestroyEvent(void* event) {
-  return enter_to_free(__func__, true, [&] { state().events.destroy(static_cast<Event*>(event)); });
-}
-
-int aclrtRecordEvent(void* event, void* stream) {
+int aclrtPointerGetAttributes(const void* address, std::uint32_t* attributes) {
   return enter(__func__, true, [&] {
-    state().events.get(static_cast<Event*>(event)) = {&stream_of(stream),
-                                                      end_of(stream_of(stream))};
-  });
-}
-
-int aclrtSynchronizeEvent(void* event) {
-  return enter(__func__, true, [&] {
-    const Event& recorded = state().events.get(static_cast<Event*>(event));
-    demand(recorded.stream != nullptr, "an event must be recorded first");
-    run_until(*recorded.stream, recorded.position);
+    // The driver's numbers differ from the process's where only some devices are visible.
+    constexpr std::uint32_t kFirstDriverId = 4;
+    const Block* const block = block_at(state().device_blocks, address);
+    std::fill_n(attributes, 7, 0);
+    if (block != nullptr)
+      attributes[0] = kFirstDriverId + static_cast<std::uint32_t>(block->device);
+    const std::uint32_t on_host = block_at(state().pinned_blocks, address) != nullptr ? 0 : 2;
+    attributes[1] = block != nullptr ? 1 : on_host;
   });
 }
 
@@ -231,8 +206,9 @@ int aclrtMalloc(void** memory, std::size_t bytes, int /*policy*/) {
   return enter(__func__, true, [&] {
     demand(bytes > 0 && bytes < static_cast<std::size_t>(end - next),
            "the size must be positive, and fit");
+    demand_no_strict_capture();
     *memory = next;
-    state().device_blocks[next] = {std::vector(bytes, std::byte{0xff}), bytes};
+    state().device_blocks[next] = {std::vector(bytes, std::byte{0xff}), bytes, *current_context};
     next += (bytes + 127) / 64 * 64;
     ++panel().live_objects;
   });
@@ -240,6 +216,7 @@ int aclrtMalloc(void** memory, std::size_t bytes, int /*policy*/) {
 
 int aclrtFree(void* memory) {
   return enter_to_free(__func__, true, [&] {
+    demand_no_strict_capture();
     demand(state().device_blocks.erase(static_cast<std::byte*>(memory)) == 1,
            "it must come from aclrtMalloc");
     --panel().live_objects;
@@ -249,6 +226,7 @@ int aclrtFree(void* memory) {
 int aclrtMallocHost(void** memory, std::size_t bytes) {
   return enter(__func__, true, [&] {
     demand(bytes > 0, "the size must be positive");
+    demand_no_strict_capture();
     Block block = {std::vector(bytes, std::byte{0xff}), bytes};
     *memory = block.bytes.data();
     state().pinned_blocks[block.bytes.data()] = std::move(block);
@@ -268,7 +246,18 @@ int aclrtMemsetAsync(void* to, std::size_t most, std::int32_t value, std::size_t
                      void* stream) {
   return enter(__func__, true, [&] {
     demand(0 < bytes && bytes <= most, "the size must be positive, and fit");
+    ++panel().memsets;
     enqueue(stream, [=] { std::memset(resolve(to, bytes), value, bytes); });
+  });
+}
+
+int aclrtMemcpy(void* to, std::size_t most, const void* from, std::size_t bytes, int kind) {
+  return enter(__func__, true, [&] {
+    demand(0 < bytes && bytes <= most && 1 <= kind && kind <= 3,
+           "the size and the kind must be valid");
+    demand_no_strict_capture();
+    // It does not wait for queued work.
+    copy(to, from, bytes, kind);
   });
 }
 
@@ -277,17 +266,22 @@ int aclrtMemcpyAsync(void* to, std::size_t most, const void* from, std::size_t b
   return enter(__func__, true, [&] {
     demand(0 < bytes && bytes <= most && 1 <= kind && kind <= 3,
            "the size and the kind must be valid");
+    const auto addresses =
+        reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from);
+    demand(kind != 3 || addresses % 64 == 0, "a copy on the device must be 64-byte aligned");
     const void* const host = kind == 1 ? from : kind == 2 ? to : nullptr;
     const auto is_pinned = [=] {
       return host == nullptr || find(state().pinned_blocks, host, bytes) != nullptr;
     };
-    const bool was_pinned = is_pinned();
+    if (!is_pinned()) {
+      demand_no_strict_capture();
+      synchronize(stream);
+      return copy(to, from, bytes, kind);
+    }
     enqueue(stream, [=] {
-      demand(!was_pinned || is_pinned(), "pinned memory must outlive its copy");
-      std::memmove(kind == 2 ? to : resolve(to, bytes), kind == 1 ? from : resolve(from, bytes),
-                   bytes);
+      demand(is_pinned(), "pinned memory must outlive its copy");
+      copy(to, from, bytes, kind);
     });
-    if (!was_pinned) run_until(stream_of(stream), end_of(stream_of(stream)));
   });
 }
 

@@ -14,8 +14,9 @@ namespace stand_in {
 
 struct Panel {
   std::string chip = "Ascend910B2";
-  /// The 310P and the first 910 saturate whatever this says.
+  /// The mode of streams and graphs made from now on. The 310P and the first 910 always saturate.
   bool saturates = false;
+  bool has_graphs = true;
 
   /// The call with this number fails. A synchronisation that fails leaves the work queued.
   std::int64_t failing_call = -1;
@@ -26,7 +27,9 @@ struct Panel {
   std::int64_t waits = 0;
   /// What operators read and wrote, with their own copies of strided inputs.
   std::int64_t bytes_moved = 0;
-  /// Blocks of memory, events, descriptors and executors that exist.
+  /// On a card, each one allocates 64 MiB on the host and uploads from there.
+  std::int64_t memsets = 0;
+  /// Blocks of memory, streams, events, graphs, descriptors and executors that exist.
   std::int64_t live_objects = 0;
   std::vector<std::string> violations = {};
 };

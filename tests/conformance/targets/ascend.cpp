@@ -25,6 +25,7 @@ class AscendTarget final : public Target {
     api_ = *api;
     const int code = api_.aclInit(nullptr);
     must(cann::checked(api_, "aclInit", code == cann::kRepeatInitialize ? 0 : code));
+    if (api_.aclnnInit != nullptr) must(MATCHECK_CANN(api_, aclnnInit, nullptr));
     must(MATCHECK_CANN(api_, aclrtSetDevice, device));
   }
 
@@ -125,6 +126,38 @@ struct AscendCases : Trial {
     require_refusal(ascend_view(nullptr, context()).status(), StatusCode::kInvalidArgument, "null");
   }
 
+  void a_captured_screen_judges_each_launch() {
+    if (api().aclmdlRICaptureBegin == nullptr) return suite.skip("this CANN has no graphs");
+    const Inputs inputs = make_inputs(DType::kF16, {40, 96, 200}, Data::kNormal, random);
+    const Tensor right = multiply(inputs, DType::kF16);
+    Tensor wrong = right;
+    wrong.set(17, 3, kNan);
+    const Result<PreparedWeights> weights = prepare_mm(place(inputs.b), {}, context());
+    const Operation operation = mm(place(inputs.a), *weights);
+    const TensorView c = place(right);
+    const std::string_view reason = verify(operation, c, {}, context()).transfers.download_reason;
+    if (!reason.empty()) return suite.skip(reason);
+
+    // The default stream cannot be captured.
+    void* stream = nullptr;
+    must(MATCHECK_CANN(api(), aclrtCreateStream, &stream));
+    const std::shared_ptr<void> owned_stream(stream, api().aclrtDestroyStream);
+    Result<Context> capturing = ascend_context({.stream = stream});
+    must(capturing.status());
+    void* graph = nullptr;
+    must(MATCHECK_CANN(api(), aclmdlRICaptureBegin, stream, cann::kGlobalCapture));
+    Pending<Report> pending = enqueue_verify(operation, c, {}, *capturing);
+    must(MATCHECK_CANN(api(), aclmdlRICaptureEnd, stream, &graph));
+    const std::shared_ptr<void> owned_graph(graph, api().aclmdlRIDestroy);
+    require_ok(pending.status());
+    require(!collect(pending).ok(), "no pass before the first launch");
+    for (const bool is_right : {true, false, true}) {
+      overwrite(c, is_right ? right : wrong);
+      must(MATCHECK_CANN(api(), aclmdlRIExecuteAsync, graph, stream));
+      require_verdict(collect(pending), is_right ? Verdict::kPass : Verdict::kFail);
+    }
+  }
+
   void fractal_nz_places_a_known_element() {
     Tensor stored(DType::kF16, 1, Index{3} * 2 * 16 * 16);
     stored.fill_with(0).set(0, 1299, 1);
@@ -169,6 +202,7 @@ struct AscendCases : Trial {
 
 void AscendTarget::run_own_cases(Suite& suite) {
   suite.run(std::array{MATCHECK_CASE(AscendCases, acl_tensors_keep_their_offset_and_strides),
+                       MATCHECK_CASE(AscendCases, a_captured_screen_judges_each_launch),
                        MATCHECK_CASE(AscendCases, fractal_nz_places_a_known_element),
                        MATCHECK_CASE(AscendCases, fractal_nz_weights_are_downloaded_once)},
             {});

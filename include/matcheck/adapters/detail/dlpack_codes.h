@@ -39,6 +39,8 @@ constexpr std::optional<DeviceKind> device_of_dlpack(
       return DeviceKind::kOpenCl;
     case 12:
       return extension_device;
+    case 21:
+      return DeviceKind::kAscend;
     default:
       return std::nullopt;
   }

@@ -56,6 +56,8 @@ class Backend {
 
   /// The type in which `project` and `apply` sum elements of `dtype`, in any order.
   [[nodiscard]] virtual DType sum_dtype(DType dtype) const noexcept = 0;
+  /// False for a chip whose matrix unit takes nothing wider than f16.
+  [[nodiscard]] virtual bool multiplies_f32() const noexcept { return true; }
   /// Null on a device.
   [[nodiscard]] virtual const HostKernels* host_kernels() const noexcept = 0;
 

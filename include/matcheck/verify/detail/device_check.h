@@ -68,7 +68,7 @@ class DeviceCheck {
     if (!screens_) report.recomputed_elements += cleared * geometry.n;
     report.transfers = queue_.transfers();
     builder.conclude();
-    return {};
+    return excuse_overflow_of_factor(operands_, plan, queue_, report);
   }
 
  private:

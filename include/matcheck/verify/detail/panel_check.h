@@ -8,6 +8,7 @@
 
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/scratch.h"
+#include "matcheck/verify/detail/factor_range.h"
 #include "matcheck/verify/detail/pipeline.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -77,8 +78,10 @@ inline Status check_in_panels(const Check& check, Queue& queue, Context& context
   Pipeline pipeline(plan, check.options,
                     {&operands, &summer, takes_masks ? &masks : nullptr, check.first_position},
                     queue, report);
-  return pipeline.run(check.choice, screens ? &summer.store() : nullptr,
-                      [&](const Panel& panel) { return summer.sum(panel, queue, takes_masks); });
+  MATCHECK_TRY(
+      pipeline.run(check.choice, screens ? &summer.store() : nullptr,
+                   [&](const Panel& panel) { return summer.sum(panel, queue, takes_masks); }));
+  return excuse_overflow_of_factor(operands, plan, queue, report);
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

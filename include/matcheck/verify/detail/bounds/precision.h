@@ -52,6 +52,8 @@ struct Precision {
   double run_unit = 0;
   double run_length = 0;
   bool truncates = false;
+  /// The factors, the bias and the result pass through f16.
+  bool casts_to_f16 = false;
   double partial_unit = 0;
   double output_unit = 0;
   /// Of one rounding of a dequantised factor, and of all that one term may have.
@@ -64,7 +66,8 @@ struct Precision {
   /// An element of A, or of B, below this may be read as zero.
   double a_flushed_below = 0;
   double b_flushed_below = 0;
-  /// What underflow may take from a factor that is first scaled by alpha, before that scaling.
+  /// What underflow may take from a factor that is first cast to f16, or scaled by alpha, in the
+  /// factor's own units.
   double scaling_loss = 0;
   /// The absolute error that underflow may add to an element.
   double underflow = 0;
@@ -79,7 +82,8 @@ struct Precision {
   [[nodiscard]] bool scales_bias() const noexcept {
     if (product.quantized.has_output) return false;
     // Beside a quantised factor, a bias of any dtype may first be converted to the output's.
-    return product.has_bias && (product.scalars.beta != 1 || product.quantized.factors > 0);
+    return product.has_bias &&
+           (product.scalars.beta != 1 || product.quantized.factors > 0 || casts_to_f16);
   }
   /// A kernel may store the product, then scale it and store it, then add the bias.
   [[nodiscard]] double product_roundings() const noexcept {
@@ -130,6 +134,11 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
                          std::numeric_limits<double>::denorm_min());
   };
 
+  const FloatFormat half = format_of(DType::kF16);
+  precision.casts_to_f16 = arithmetic.casts_to_f16 && product.input == DType::kF32;
+  if (precision.casts_to_f16)
+    arithmetic = arithmetic + Arithmetic{.input_bits = half.fraction_bits + 1};
+
   const FloatFormat input = format_of(product.input);
   const bool rounds_inputs =
       arithmetic.input_bits != 0 && arithmetic.input_bits <= input.fraction_bits;
@@ -141,6 +150,9 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
   const bool flushes_inputs = rounds_inputs || flushes(input);
   if (flushes_inputs || product.quantized.has_a) precision.a_flushed_below = smallest;
   if (flushes_inputs || product.quantized.has_b) precision.b_flushed_below = smallest;
+  if (precision.casts_to_f16 && arithmetic.flush_to_zero) {
+    precision.a_flushed_below = precision.b_flushed_below = half.min_normal();
+  }
 
   const FloatFormat accumulator = format_of(
       arithmetic.accumulator.value_or(product.output == DType::kF64 ? DType::kF64 : DType::kF32));
@@ -166,6 +178,16 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
   // Each term is a product and an addition.
   double sum_underflow = 2 * precision.depth() * accumulator_underflow;
 
+  if (precision.casts_to_f16) {
+    // A subnormal factor is rounded by up to half a step, so a term errs by up to a whole step
+    // times its larger factor. That loss is capped at the term itself, but two factors that both
+    // round up can add a step squared more.
+    const double step = 2 * half.min_normal() * half.unit();
+    precision.scaling_loss += step;
+    sum_underflow += precision.depth() * step * step;
+    precision.largest_sum = std::min(precision.largest_sum, half.max_finite);
+  }
+
   if (arithmetic.reduced_partials && product.k > 0) {
     const FloatFormat partial =
         format_of(product.input == DType::kF16 ? DType::kF16 : DType::kBF16);
@@ -187,7 +209,7 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
     }
   }
 
-  const FloatFormat output = format_of(product.output);
+  const FloatFormat output = precision.casts_to_f16 ? half : format_of(product.output);
   // A requantised value is scaled by the kernel and decoded by us, with about eight roundings.
   precision.output_unit = product.quantized.has_output
                               ? product.quantized.code_unit + 8 * output.unit()

@@ -75,10 +75,11 @@ class PresetGuess {
   static constexpr double kHighestRatio = 1.2;
   static constexpr double kLowestRatio = 0.1;
 
-  /// HF32 is left out because its errors look like TF32's, and promoted sums because they look like
-  /// short ones.
+  /// HF32 and f16 are left out because their errors look like TF32's, and promoted sums because
+  /// they look like short ones.
   static bool suits(const Arithmetic& preset, DType input) noexcept {
-    if (preset == Arithmetic::hf32() || preset.accumulator_run != 0) return false;
+    if (preset == Arithmetic::hf32() || preset.casts_to_f16 || preset.accumulator_run != 0)
+      return false;
     if (preset.input_bits != 0) return input == DType::kF32;
     return !preset.flush_to_zero && (preset != Arithmetic::tensor_core_fp8() || is_fp8(input));
   }

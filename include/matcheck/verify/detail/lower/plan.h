@@ -34,8 +34,8 @@ struct Plan {
                      const VerifyOptions& options, DeviceKind device, const Backend& backend,
                      bool caller_flushes) noexcept
       : probe(probe_options),
-        arithmetic(
-            options.arithmetic.value_or(default_arithmetic(device, product.input, product.output))),
+        arithmetic(options.arithmetic.value_or(
+            default_arithmetic(device, product.input, product.output, backend.multiplies_f32()))),
         has_finite_scalars(is_finite(product.scalars.alpha) && is_finite(product.scalars.beta)),
         backend_name(backend.name()),
         bound(resolve_precision(product, arithmetic, options.bound,
