@@ -87,7 +87,8 @@ void DeviceSession::close() noexcept {
   transfers_.close();
   readbacks_.clear();
   total_ = std::nullopt;
-  is_open_ = has_total_ = false;
+  has_total_ = false;
+  is_open_ = false;
 }
 
 void DeviceSession::admit(std::string_view name, const TensorView& tensor,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -97,7 +98,8 @@ class DeviceSession final : public Session, private Sender {
   HostTransfers transfers_;
   std::vector<PendingReadback> readbacks_;
   std::string_view call_;
-  bool is_open_ = false;
+  /// Python's collector may close a session from any thread.
+  std::atomic<bool> is_open_ = false;
   bool is_capturing_ = false;
   /// The last block serves `keep`, in this and later calls.
   std::vector<std::shared_ptr<const void>> kept_;

@@ -8,7 +8,7 @@ namespace matcheck::detail {
 void HostTransfers::open(const Allocator& allocator) noexcept {
   allocator_ = allocator;
   transfers_ = {};
-  is_deferred_ = is_submitted_ = false;
+  is_deferred_ = is_submitted_ = has_passed_ = false;
 }
 
 void HostTransfers::close() noexcept {
@@ -63,8 +63,14 @@ Result<Matrix> HostTransfers::download(const Matrix& x, std::string_view reason)
   return tensors_.on_host(x, allocator_, transfers_.bytes_to_host);
 }
 
+Result<bool> HostTransfers::has_passed() noexcept {
+  const Result<bool> answer = runtime_.has_passed(event_);
+  has_passed_ = answer && *answer;
+  return answer;
+}
+
 Status HostTransfers::wait() noexcept {
-  MATCHECK_TRY(is_submitted_ ? runtime_.wait(event_) : runtime_.synchronize());
+  if (!has_passed_) MATCHECK_TRY(is_submitted_ ? runtime_.wait(event_) : runtime_.synchronize());
   is_busy_ = false;
   return {};
 }

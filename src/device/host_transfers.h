@@ -52,7 +52,7 @@ class HostTransfers {
 
   Status wait() noexcept;
   /// Requires `submit`.
-  Result<bool> has_passed() noexcept { return runtime_.has_passed(event_); }
+  Result<bool> has_passed() noexcept;
   /// Lets later copies reuse the memory that `receive` gave.
   void release_received() noexcept { staging_.release_all(); }
 
@@ -67,6 +67,7 @@ class HostTransfers {
   bool is_busy_ = false;
   bool is_deferred_ = false;
   bool is_submitted_ = false;
+  bool has_passed_ = false;
 };
 
 }  // namespace matcheck::detail

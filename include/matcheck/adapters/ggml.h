@@ -175,39 +175,41 @@ class GgmlMonitor {
   void check_slice(const ggml_tensor& node, std::int64_t index, const detail::GgmlRows& input,
                    const detail::GgmlRows& output) {
     Slice& slice = slice_of(node, index);
-    monitor_.inspect(slice.layer, [&](const PreparedWeights& prepared) -> Report {
-      const ggml_type converted = ggml_get_type_traits_cpu(node.src[0]->type)->vec_dot_type;
-      if (!slice.status.ok()) return {.status = slice.status};
-      if (node.type != GGML_TYPE_F32 ||
-          (converted != GGML_TYPE_F32 && !detail::GgmlActivations::can_convert_to(converted))) {
-        return {.status = {StatusCode::kUnsupported,
+    monitor_.inspect(
+        slice.layer, [&](const PreparedWeights& prepared, const VerifyOptions& options) -> Report {
+          const ggml_type converted = ggml_get_type_traits_cpu(node.src[0]->type)->vec_dot_type;
+          if (!slice.status.ok()) return {.status = slice.status};
+          if (node.type != GGML_TYPE_F32 ||
+              (converted != GGML_TYPE_F32 && !detail::GgmlActivations::can_convert_to(converted))) {
+            return {
+                .status = {StatusCode::kUnsupported,
                            "ggml: the output or the converted activations have an unknown type; "
                            "expected f32, and a type that can be decoded"}};
-      }
-      const Operand weights =
-          slice.is_prepared ? Operand(prepared) : detail::ggml_weights(*node.src[0], index);
-      const auto check_as = [&](bool is_raw) {
-        const ggml_type type = is_raw ? GGML_TYPE_F32 : converted;
-        return verify(linear(activations_.through(input, type), weights), output.floats(),
-                      options_for(type), context_);
-      };
-      constexpr std::int64_t kBlasBatch = 32;
-      bool& was_raw = slice.was_raw[node.ne[1] >= kBlasBatch ? 1 : 0];
-      const Report first = check_as(was_raw);
-      if (first.verdict != Verdict::kFail || converted == input.tensor->type ||
-          triage(first).culprit == Culprit::kWeights) {
-        return first;
-      }
-      const Report second = check_as(!was_raw);
-      if (second.ok()) was_raw = !was_raw;
-      const bool is_closer =
-          second.verdict != Verdict::kError && second.finding_count < first.finding_count;
-      return is_closer ? second : first;
-    });
+          }
+          const Operand weights =
+              slice.is_prepared ? Operand(prepared) : detail::ggml_weights(*node.src[0], index);
+          const auto check_as = [&](bool is_raw) {
+            const ggml_type type = is_raw ? GGML_TYPE_F32 : converted;
+            return verify(linear(activations_.through(input, type), weights), output.floats(),
+                          options_for(type, options), context_);
+          };
+          constexpr std::int64_t kBlasBatch = 32;
+          bool& was_raw = slice.was_raw[node.ne[1] >= kBlasBatch ? 1 : 0];
+          const Report first = check_as(was_raw);
+          if (first.verdict != Verdict::kFail || converted == input.tensor->type ||
+              triage(first).culprit == Culprit::kWeights) {
+            return first;
+          }
+          const Report second = check_as(!was_raw);
+          if (second.ok()) was_raw = !was_raw;
+          const bool is_closer =
+              second.verdict != Verdict::kError && second.finding_count < first.finding_count;
+          return is_closer ? second : first;
+        });
   }
 
-  [[nodiscard]] VerifyOptions options_for(ggml_type activations) const noexcept {
-    VerifyOptions options = monitor_.options().verify;
+  [[nodiscard]] static VerifyOptions options_for(ggml_type activations,
+                                                 VerifyOptions options) noexcept {
     Arithmetic arithmetic = options.arithmetic.value_or(Arithmetic::ieee());
     // Q8_1 keeps each block's sum in f16, for the weights' minima.
     if (activations == GGML_TYPE_Q8_1) arithmetic = arithmetic + Arithmetic{.offset_bits = 11};

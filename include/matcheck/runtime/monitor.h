@@ -24,12 +24,16 @@ struct Inspection {
   bool skipped = true;
   Report report = {};
   Triage triage = {};
+  /// A device will screen the call, and `poll` or `collect` will tell the outcome. The report is
+  /// then empty too.
+  bool queued = false;
 
   [[nodiscard]] bool failed() const noexcept { return report.verdict == Verdict::kFail; }
 };
 
 struct MonitorOptions {
-  /// For the checks. Its `groups` and `seed` also serve to prepare the layers' weights.
+  /// For the checks. Its `groups` and `seed` also serve to prepare the layers' weights. With a
+  /// `row_share`, each check of a layer takes the next rows.
   VerifyOptions verify = {};
   /// How many sets of checksums a layer keeps, up to 64. Its checks use them in turn, so an error
   /// that one happens to miss is seen by the next.
@@ -46,6 +50,9 @@ struct MonitorOptions {
   std::function<void(const Inspection&)> on_failure = {};
   /// Seconds from any start, for the budget. Unset, it is std::chrono::steady_clock.
   std::function<double()> clock = {};
+
+  /// How many suspect rows of a layer a device keeps until they are read, up to 4096.
+  int ring_rows = 8;
 };
 
 struct LayerCounters {
@@ -60,6 +67,10 @@ struct LayerCounters {
   std::string last_error = {};
   /// The lowest Report::margin.
   double worst_margin = 1;
+  /// The mean Report::checked_share of the checked calls.
+  double checked_share = 1;
+  /// Suspect rows that found a device's ring full. No call with such a row passes.
+  std::int64_t dropped_rows = 0;
 };
 
 /// The optional parts of a layer's call.
@@ -120,21 +131,44 @@ class Monitor {
   Inspection inspect(Layer layer, const Check& check, const std::function<void()>& rerun = {}) {
     return run(
         layer, &check,
-        [](const void* erased, const PreparedWeights& weights) -> Report {
+        [](const void* erased, const PreparedWeights& weights, const VerifyOptions&) -> Report {
           return (*static_cast<const Check*>(erased))(weights);
         },
         rerun);
   }
+  /// The same with `check(weights, options)`. These are the Monitor's, with this check's rows.
+  template <std::invocable<const PreparedWeights&, const VerifyOptions&> Check>
+  requires(!std::invocable<Check, const PreparedWeights&>) Inspection
+      inspect(Layer layer, const Check& check, const std::function<void()>& rerun = {}) {
+    return run(
+        layer, &check,
+        [](const void* erased, const PreparedWeights& weights, const VerifyOptions& options)
+            -> Report { return (*static_cast<const Check*>(erased))(weights, options); },
+        rerun);
+  }
+
+  /// As `check`, but on a device it only notes the call and never waits. The tensors must stay as
+  /// they are, in the order of the context's stream, until the next `submit`, `poll` or `collect`.
+  /// The Monitor must then not outlive that stream, nor a graph that captured the call outlive it.
+  Inspection enqueue(Layer layer, const Operand& input, const TensorView& output, Context& context,
+                     const std::optional<TensorView>& bias = std::nullopt);
+  /// Sends all the context's noted calls to the device together, without waiting.
+  Status submit(Context& context);
+  /// Submits, and counts the calls that the device had finished by an earlier `poll`. It returns
+  /// those that did not pass, and waits only if there is a suspect to confirm.
+  std::vector<Inspection> poll(Context& context);
+  /// The same for all calls so far, for which it waits.
+  std::vector<Inspection> collect(Context& context);
 
   /// In the order in which the layers were added.
   [[nodiscard]] std::vector<LayerCounters> counters() const;
-  /// `{"layers": [{"name": ..., "checked": ..., ...}]}`, with the fields of LayerCounters. Bytes
-  /// that are not UTF-8 become U+FFFD.
+  /// `{"layers": [{"name": ..., "checked": ..., ...}]}`, with the fields of LayerCounters; the
+  /// last two only if not 1 and 0. Bytes that are not UTF-8 become U+FFFD.
   [[nodiscard]] std::string to_json() const;
 
  private:
   Inspection run(Layer handle, const void* check,
-                 Report (*call)(const void*, const PreparedWeights&),
+                 Report (*call)(const void*, const PreparedWeights&, const VerifyOptions&),
                  const std::function<void()>& rerun);
 
   std::unique_ptr<detail::MonitorState> state_;

@@ -156,10 +156,12 @@ inline Status collect_test(PendingState<Report>& state, DeferredCheck::Test test
   const LedgerEntry entry = check.entry(test);
   const bool has_tensors = test == DeferredCheck::kWithTensors;
   ReportBuilder builder(report, check.options.max_findings);
-  if (entry.counts.calls < 0) {
+  if (entry.counts.calls == -1) {
     // The check is in a graph that has not been launched.
     builder.add_doubt(Doubt::kUnconfirmedSuspect, 0);
   } else {
+    MATCHECK_TRY(entry.check_covers(check.call, check.job.part.products * check.job.part.rows,
+                                    check.job.tests[test].ring.capacity()));
     conclude_device_screen(check.plan, check.job.problem.geometry.n, &check.coefficients,
                            has_tensors, entry.totals, builder);
     if (!has_tensors && entry.counts.held > 0)

@@ -49,6 +49,8 @@ inline std::string describe_doubt(const Report& report) {
           index);
     case Doubt::kCoarseAccumulator:
       return "the declared arithmetic allows errors of half an element's size at this K";
+    case Doubt::kFullRing:
+      return "the device could not keep all suspect rows; poll more often, or raise ring_rows";
     case Doubt::kNone:
       break;
   }

@@ -79,6 +79,8 @@ enum class Doubt : std::uint8_t {
   /// The declared accumulator, or the rounding of inputs, allows errors of half an element's size
   /// at this K.
   kCoarseAccumulator,
+  /// A Monitor's device had more suspect rows than MonitorOptions::ring_rows. There is no index.
+  kFullRing,
 };
 
 /// The outcome of `verify`. It refers to no tensor or context, so it can be kept and copied freely.

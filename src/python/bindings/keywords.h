@@ -37,7 +37,8 @@ class Keywords {
         .read("bound", options.bound)
         .read("depth", options.depth)
         .read("max_findings", options.max_findings)
-        .read("max_recomputed_elements", options.max_recomputed_elements);
+        .read("max_recomputed_elements", options.max_recomputed_elements)
+        .read("row_share", options.row_share);
   }
 
   void refuse_others() const {

@@ -165,15 +165,56 @@ void bind_comparison(nb::module_& module) {
              });
 }
 
+template <class AnyReport>
+Pending<AnyReport> queued(Pending<AnyReport> pending) {
+  raise_unless_ok(pending.status());
+  return pending;
+}
+
+template <class AnyReport>
+nb::class_<Pending<AnyReport>> bind_pending(nb::module_& module, const char* name) {
+  return nb::class_<Pending<AnyReport>>(module, name).def("collect", [](Pending<AnyReport>& self) {
+    return to_python(without_gil([&] { return collect(self); }));
+  });
+}
+
+void bind_queued_checks(nb::module_& module) {
+  bind_pending<Report>(module, "PendingReport")
+      .def("collect_with",
+           [](Pending<Report>& self, const Product& x, const View& output, Context& context) {
+             return to_python(
+                 without_gil([&] { return collect(self, x.operation, output.tensor, context); }));
+           });
+  module.def("enqueue_verify",
+             [](const Product& x, const View& output, const nb::dict& given, Context& context) {
+               VerifyOptions options;
+               Keywords(given).read_verify(options).refuse_others();
+               return queued(without_gil(
+                   [&] { return enqueue_verify(x.operation, output.tensor, options, context); }));
+             });
+  bind_pending<CompareReport>(module, "PendingComparison")
+      .def("collect_with", [](Pending<CompareReport>& self, const View& output,
+                              const View& reference, Context& context) {
+        return to_python(
+            without_gil([&] { return collect(self, output.tensor, reference.tensor, context); }));
+      });
+  module.def("enqueue_compare", [](const View& output, const View& reference, const nb::dict& given,
+                                   Context& context) {
+    const CompareOptions options = compare_options(given);
+    return queued(without_gil(
+        [&] { return enqueue_compare(output.tensor, reference.tensor, options, context); }));
+  });
+}
+
 /// With `is_prepared`, the layer's prepared weights stand in for the product's second factor.
 nb::object check_layer(Monitor& monitor, Layer layer, const Product& product, bool is_prepared,
                        const View& output, nb::handle usual_arithmetic, Context& context) {
-  VerifyOptions options = monitor.options().verify;
-  if (!options.arithmetic && !usual_arithmetic.is_none()) {
-    Keywords::convert("arithmetic", usual_arithmetic, options.arithmetic);
-  }
+  std::optional<Arithmetic> arithmetic = monitor.options().verify.arithmetic;
+  if (!arithmetic && !usual_arithmetic.is_none())
+    Keywords::convert("arithmetic", usual_arithmetic, arithmetic);
   const Inspection inspection = without_gil([&] {
-    return monitor.inspect(layer, [&](const PreparedWeights& weights) {
+    return monitor.inspect(layer, [&](const PreparedWeights& weights, VerifyOptions options) {
+      options.arithmetic = arithmetic;
       detail::OperationState state = product.operation.detail_state();
       if (is_prepared) state.b = weights;
       return verify(Operation(std::move(state)), output.tensor, options, context);
@@ -229,5 +270,6 @@ NB_MODULE(_core, module) {
   matcheck::python::bind_operands(module);
   matcheck::python::bind_verification(module);
   matcheck::python::bind_comparison(module);
+  matcheck::python::bind_queued_checks(module);
   matcheck::python::bind_monitor(module);
 }

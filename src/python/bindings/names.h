@@ -59,7 +59,8 @@ template <>
 inline constexpr auto kNames<FindingKind> = names("element", "checksum", "operand_changed");
 template <>
 inline constexpr auto kNames<Doubt> = names("none", "non_finite_input", "possible_overflow",
-                                            "unconfirmed_suspect", "coarse_accumulator");
+                                            "unconfirmed_suspect", "coarse_accumulator",
+                                            "full_ring");
 template <>
 inline constexpr auto kNames<Mismatch> = names("none", "shape", "dtype", "non_finite", "overall",
                                                "row", "element");

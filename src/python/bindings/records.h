@@ -91,7 +91,8 @@ inline nb::object to_python(const Report& x, const std::optional<Diagnosis>& dia
                 "bound"_a = python_name(x.bound), "seed"_a = x.seed, "groups"_a = x.groups,
                 "backend"_a = x.backend, "suspect_rows"_a = x.suspect_rows,
                 "recomputed_elements"_a = x.recomputed_elements,
-                "diagnosis"_a = diagnosis ? to_python(*diagnosis) : nb::none());
+                "diagnosis"_a = diagnosis ? to_python(*diagnosis) : nb::none(),
+                "checked_share"_a = x.checked_share);
 }
 
 inline nb::object to_python(const Number& number, DType dtype) {
@@ -134,7 +135,7 @@ inline nb::object to_python(const Inspection& failure) {
 
 inline nb::object to_python(const LayerCounters& x) {
   return record("LayerCounters", x.name, x.checked, x.skipped, x.failed, x.inconclusive, x.errors,
-                x.last_error, x.worst_margin);
+                x.last_error, x.worst_margin, x.checked_share);
 }
 
 }  // namespace matcheck::python

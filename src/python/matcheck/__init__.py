@@ -23,6 +23,7 @@ from matcheck._operations import (
     mm,
     output_shape,
 )
+from matcheck._pending import Pending, collect, enqueue_compare, enqueue_verify
 from matcheck._prepared import PreparedWeights, prepare_linear, prepare_mm
 from matcheck._reports import (
     Arithmetic,
@@ -47,6 +48,7 @@ __all__ = [
     "Expectation",
     "Finding",
     "Operation",
+    "Pending",
     "PreparedWeights",
     "Report",
     "TorchNpuReport",
@@ -59,7 +61,10 @@ __all__ = [
     "baddbmm",
     "bmm",
     "check_args",
+    "collect",
     "compare",
+    "enqueue_compare",
+    "enqueue_verify",
     "expect",
     "linear",
     "matmul",

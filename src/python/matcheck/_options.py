@@ -23,6 +23,7 @@ class CheckOptions(ProbeOptions, total=False):
     depth: Literal["screen", "exhaustive"] | None
     max_findings: int | None
     max_recomputed_elements: int | None
+    row_share: float | None
 
 
 class VerifyOptions(CheckOptions, total=False):

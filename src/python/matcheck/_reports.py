@@ -108,6 +108,8 @@ class Report(Outcome):
     suspect_rows: int
     recomputed_elements: int
     diagnosis: Diagnosis | None
+    checked_share: float = 1.0
+    """The share of the rows that `row_share` chose. The verdict says nothing about the others."""
 
 
 @dataclass(frozen=True)
@@ -170,3 +172,4 @@ class LayerCounters:
     errors: int
     last_error: str
     worst_margin: float
+    checked_share: float = 1.0

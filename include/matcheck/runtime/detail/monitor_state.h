@@ -4,16 +4,27 @@
 
 #include <atomic>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "matcheck/runtime/monitor.h"
 
 namespace matcheck::detail {
+
+inline constexpr std::string_view kMonitorCall = "Monitor";
+
+/// Shares of a call's rows are summed as integers, since a device does it too.
+inline constexpr double kWholeCall = 1 << 24;
+inline std::int64_t unchecked_part(double checked_share) noexcept {
+  return std::llround(std::ceil((1 - checked_share) * kWholeCall));
+}
 
 /// Aligned so that threads in different layers share no cache line.
 struct alignas(kAlignment) LayerState {
@@ -36,9 +47,24 @@ struct alignas(kAlignment) LayerState {
   std::atomic<std::int64_t> failed = 0;
   std::atomic<std::int64_t> inconclusive = 0;
   std::atomic<double> worst_margin = 1;
+  /// The sum of the checked calls' unchecked_part.
+  std::atomic<std::int64_t> unchecked = 0;
+  std::atomic<std::int64_t> dropped_rows = 0;
   /// Guarded by the monitor's mutex.
   std::int64_t errors = 0;
   std::string last_error;
+};
+
+/// The ledgers are a list that only grows, so that finding one takes no lock.
+struct LedgerLink {
+  explicit LedgerLink(std::shared_ptr<Accelerator> device) noexcept
+      : accelerator(std::move(device)) {}
+  LedgerLink(const LedgerLink&) = delete;
+  LedgerLink& operator=(const LedgerLink&) = delete;
+  virtual ~LedgerLink() = default;
+
+  const std::shared_ptr<Accelerator> accelerator;
+  LedgerLink* next = nullptr;
 };
 
 struct MonitorState {
@@ -76,17 +102,18 @@ struct MonitorState {
     }
   }
 
-  void count(LayerState& layer, const Report& report) {
+  /// The report stands for `calls` of them.
+  void count(LayerState& layer, const Report& report, std::int64_t calls = 1) {
     if (report.verdict == Verdict::kError) {
       const std::lock_guard lock(mutex);
-      ++layer.errors;
+      layer.errors += calls;
       layer.last_error = report.status.message();
       return;
     }
-    layer.checked.fetch_add(1, std::memory_order_relaxed);
-    if (report.verdict == Verdict::kInconclusive) ++layer.inconclusive;
+    layer.checked.fetch_add(calls, std::memory_order_relaxed);
+    if (report.verdict == Verdict::kInconclusive) layer.inconclusive += calls;
     if (report.verdict == Verdict::kFail) {
-      ++layer.failed;
+      layer.failed += calls;
       forced_checks = options.checks_after_failure;
     }
     double worst = layer.worst_margin.load(std::memory_order_relaxed);
@@ -104,6 +131,20 @@ struct MonitorState {
     return layer;
   }
 
+  [[nodiscard]] LedgerLink* find_ledger(const Accelerator* accelerator) const noexcept {
+    LedgerLink* link = first_ledger.load(std::memory_order_acquire);
+    while (link != nullptr && link->accelerator.get() != accelerator) link = link->next;
+    return link;
+  }
+
+  LedgerLink* add_ledger(std::unique_ptr<LedgerLink> ledger) {
+    const std::lock_guard lock(mutex);
+    LedgerLink* const link = ledgers.emplace_back(std::move(ledger)).get();
+    link->next = first_ledger.load(std::memory_order_relaxed);
+    first_ledger.store(link, std::memory_order_release);
+    return link;
+  }
+
   MonitorOptions options;
   Status status;
   std::atomic<std::int64_t> forced_checks = 0;
@@ -113,6 +154,8 @@ struct MonitorState {
   /// A deque never moves its elements, so handles stay valid.
   std::deque<LayerState> layers;
   std::map<std::string_view, LayerState*> by_name;
+  std::vector<std::unique_ptr<LedgerLink>> ledgers;
+  std::atomic<LedgerLink*> first_ledger = nullptr;
 };
 
 }  // namespace matcheck::detail

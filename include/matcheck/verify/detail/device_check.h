@@ -44,7 +44,7 @@ class DeviceCheck {
     if (derives) choose_coefficients(undamped, problem_.b.first, {});
     const Coefficients* const coefficients =
         derives ? &undamped : (prepared != nullptr ? &prepared->coefficients : nullptr);
-    if (!screen(prepared, coefficients)) return queue_.status();
+    MATCHECK_TRY(screen(prepared, coefficients));
 
     const std::int64_t suspects = entry_.counts.suspect_rows;
     if (suspects > 0 && operands_.has_b()) copies_.read_on_host(problem_, queue_);
@@ -75,8 +75,7 @@ class DeviceCheck {
   /// Their slots take 10 KiB.
   static constexpr std::int64_t kMostSuspects = 256;
 
-  [[nodiscard]] bool screen(const PreparedChecksums* prepared,
-                            const Coefficients* coefficients) noexcept {
+  Status screen(const PreparedChecksums* prepared, const Coefficients* coefficients) noexcept {
     ScreenJob job = make_screen_job(check_.plan, problem_, check_.choice, prepared, coefficients);
     ScreenTest& test = job.tests[0];
     test.rules = screen_rules(check_.plan, problem_, coefficients, recomputes_);
@@ -90,12 +89,14 @@ class DeviceCheck {
     session.screen({&job, 1}, queue_.stream());
     std::array<std::byte, LedgerEntry::kBytes> bytes = {};
     queue_.fetch_bytes(test.entry, bytes.data());
-    if (!queue_.finish()) return false;
+    if (!queue_.finish()) return queue_.status();
     entry_ = LedgerEntry::read(bytes.data(), job.dtype);
-    if (entry_.counts.suspect_rows > kMostSuspects) return true;
+    MATCHECK_TRY(
+        entry_.check_covers(check_.call, job.part.products * job.part.rows, kMostSuspects));
+    if (entry_.counts.suspect_rows > kMostSuspects) return {};
     queue_.fetch_bytes(test.ring.slots.take_rows(0, entry_.counts.held),
                        reinterpret_cast<std::byte*>(slots_));
-    return queue_.finish();
+    return queue_.finish() ? Status() : queue_.status();
   }
 
   /// Adjacent rows share one read of B.

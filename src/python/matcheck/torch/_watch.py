@@ -111,6 +111,9 @@ class Watch:
             counts = (str(getattr(layer, column)) for column in columns)
             margin = f"{layer.worst_margin:.3g}" if layer.checked else "-"
             rows.append((printable(layer.name), *counts, margin))
+        if any(layer.checked_share < 1 for layer in layers):
+            shares = ["rows", *(f"{x.checked_share:.1%}" if x.checked else "-" for x in layers)]
+            rows = [(*row, share) for row, share in zip(rows, shares, strict=True)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])

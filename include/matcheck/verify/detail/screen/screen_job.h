@@ -3,12 +3,16 @@
 // The screen as one job of a device: it sums, tests the rows, and writes only a few totals and the
 // suspects into an entry of a ledger.
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <string_view>
 
 #include "matcheck/core/detail/decode.h"
+#include "matcheck/core/detail/text.h"
 #include "matcheck/verify/detail/bounds/portable_rules.h"
 #include "matcheck/verify/detail/lower/problem.h"
 #include "matcheck/verify/detail/sum/sum_store.h"
@@ -60,6 +64,13 @@ struct Ring {
   Matrix bias;
 };
 
+/// The device that checks may be the one that is broken, and that must not read as a pass.
+inline Status corrupt_ledger(std::string_view call) noexcept {
+  return failure(
+      StatusCode::kDeviceError, call,
+      "the counts of the device's screen contradict each other; expected a working device");
+}
+
 /// An entry of a ledger, as the host reads it.
 struct LedgerEntry {
   /// With room for totals of f64.
@@ -78,6 +89,31 @@ struct LedgerEntry {
     }
     std::memcpy(&entry.totals, values.data(), sizeof(values));
     return entry;
+  }
+
+  /// Whether calls that began with an empty ring can have led here from `before`.
+  [[nodiscard]] Status check_follows(std::string_view call, const LedgerCounts& before,
+                                     std::int64_t capacity) const noexcept {
+    const auto gain = [&](std::int64_t LedgerCounts::*count) {
+      return counts.*count < before.*count ? -1 : counts.*count - before.*count;
+    };
+    const std::int64_t suspect_calls = gain(&LedgerCounts::suspect_calls);
+    const std::int64_t suspects = gain(&LedgerCounts::suspect_rows);
+    const bool is_possible = 0 <= suspect_calls && suspect_calls <= gain(&LedgerCounts::calls) &&
+                             suspect_calls <= suspects && (suspect_calls > 0 || suspects == 0) &&
+                             counts.held == std::min(suspects, capacity);
+    return is_possible ? Status() : corrupt_ledger(call);
+  }
+
+  /// The same for the entry of one job, which must also have a verdict for each row.
+  [[nodiscard]] Status check_covers(std::string_view call, std::int64_t rows,
+                                    std::int64_t capacity) const noexcept {
+    MATCHECK_TRY(check_follows(call, {}, capacity));
+    // f32 counts exactly up to 2^24, and beyond that each of a sum's few steps may round.
+    const double slack = std::floor(static_cast<double>(rows) * 0x1p-24) * 1024;
+    const double missing =
+        static_cast<double>(rows) - static_cast<double>(counts.suspect_rows) - totals.cleared;
+    return is_within(missing, slack) ? Status() : corrupt_ledger(call);
   }
 
   LedgerCounts counts;
