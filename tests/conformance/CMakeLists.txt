@@ -2,9 +2,13 @@ add_library(
   matcheck_conformance STATIC
   comparisons.cpp
   hard_products.cpp
+  monitors.cpp
   operations.cpp
+  quantized_weights.cpp
   random_products.cpp
   resources.cpp
+  row_shares.cpp
+  sensitivity.cpp
   suite.cpp
   trial.cpp
   wrong_arithmetic.cpp

@@ -24,25 +24,54 @@ struct Resources : Trial {
     return !reason.empty();
   }
 
-  void a_pass_copies_a_few_numbers_for_each_row() {
+  void a_pass_copies_at_most_a_kibibyte() {
     if (must_download()) return;
-    for (const Mode mode : {Mode::kOneShot, Mode::kPrepared, Mode::kQueued}) {
-      std::vector<Index> bytes;
-      for (const Size size : {Size{64, 32, 48}, Size{64, 300, 700}}) {
-        const Report report = test::check(placed_product(size), mode, {}, context());
-        require(report.ok() && report.transfers.download_reason.empty(), "a pass on the device",
-                report);
-        bytes.push_back(report.transfers.bytes_to_host);
-        // Three numbers for each group, a few for the row, and two sampled rows' sentinels.
-        require(0 < bytes.back() && bytes.back() <= (Index{64} * (3 * report.groups + 5) + 192) * 4,
-                "O(m x groups) bytes, not " + std::to_string(bytes.back()));
+    const auto require_few_bytes = [&](const Report& report) {
+      const Index bytes = report.transfers.bytes_to_host;
+      require(report.ok() && report.transfers.download_reason.empty() && 0 < bytes && bytes <= 1024,
+              "a pass that copies at most 1 KiB, not " + std::to_string(bytes), report);
+    };
+    for (const Size size : {Size{2, 32, 48}, Size{64, 300, 700}, Size{9000, 16, 48}}) {
+      const Product product = placed_product(size);
+      for (const Mode mode : {Mode::kOneShot, Mode::kPrepared, Mode::kDetached, Mode::kVouched,
+                              Mode::kQueued, Mode::kQueuedPrepared}) {
+        require_few_bytes(test::check(product, mode, {}, context()));
       }
-      require(bytes[0] == bytes[1], "no more bytes for a larger k and n");
     }
+    constexpr Index kBatch = 50;
+    const Inputs inputs = make_inputs(types.input, {kBatch * 12, 16, 80}, Data::kNormal, random);
+    Tensor copies(types.input, kBatch * 16, 80);
+    copies.fill([&](Index k, Index j) { return inputs.b.get(k % 16, j); });
+    require_few_bytes(
+        verify(bmm(place(inputs.a, {kBatch, 12, 16}), place(copies, {kBatch, 16, 80})),
+               place(multiply(inputs, types.output), {kBatch, 12, 80}), {}, context()));
+
     const TensorView c = placed_product({64, 1, 700}).c;
     const CompareReport compared = compare(c, c, {}, context());
     require(compared.ok() && compared.transfers.bytes_to_host <= Index{64} * 8 * 4,
             "eight numbers for each row", compared);
+  }
+
+  /// A device without f64 also needs B.
+  void a_suspect_moves_its_own_row_and_no_other() {
+    if (must_download()) return;
+    for (const double fault : {100.0, kNan}) {
+      for (const Mode mode : {Mode::kOneShot, Mode::kPrepared, Mode::kDetached, Mode::kQueued}) {
+        std::vector<Index> bytes;
+        for (const Index rows : {300, 3000}) {
+          const Inputs inputs = make_inputs(types.input, {rows, 16, 48}, Data::kNormal, random);
+          Tensor c = multiply(inputs, types.output);
+          c.add(200, 9, fault);
+          const Report report = check(inputs, c, mode);
+          require(report.verdict == Verdict::kFail && report.findings[0].index[0] == 200,
+                  "a finding in row 200", report);
+          bytes.push_back(report.transfers.bytes_to_host);
+        }
+        require(bytes[0] == bytes[1], "as many bytes for ten times the rows, not " +
+                                          std::to_string(bytes[0]) + " and " +
+                                          std::to_string(bytes[1]));
+      }
+    }
   }
 
   void pending_checks_are_collected_in_any_order() {
@@ -103,7 +132,8 @@ struct Resources : Trial {
 };
 
 constexpr std::array kResources = {
-    MATCHECK_CASE(Resources, a_pass_copies_a_few_numbers_for_each_row),
+    MATCHECK_CASE(Resources, a_pass_copies_at_most_a_kibibyte),
+    MATCHECK_CASE(Resources, a_suspect_moves_its_own_row_and_no_other),
     MATCHECK_CASE(Resources, pending_checks_are_collected_in_any_order),
     MATCHECK_CASE(Resources, a_lent_workspace_serves_if_it_is_large_enough),
     MATCHECK_CASE(Resources, mixed_devices_are_refused),

@@ -11,12 +11,16 @@ struct Group {
   void (*run)(Suite&);
 };
 
-constexpr std::array<Group, 8> kGroups = {{
+constexpr std::array<Group, 12> kGroups = {{
     {"wrong_products", run_wrong_products},
     {"wrong_arithmetic", run_wrong_arithmetic},
     {"hard_products", run_hard_products},
     {"random_products", run_random_products},
     {"operations", run_operations},
+    {"sensitivity", run_sensitivity},
+    {"row_shares", run_row_shares},
+    {"quantized_weights", run_quantized_weights},
+    {"monitors", run_monitors},
     {"comparisons", run_comparisons},
     {"resources", run_resources},
     {"this_device", [](Suite& suite) { suite.target().run_own_cases(suite); }},

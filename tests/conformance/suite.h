@@ -94,6 +94,10 @@ void run_wrong_arithmetic(Suite& suite);
 void run_hard_products(Suite& suite);
 void run_random_products(Suite& suite);
 void run_operations(Suite& suite);
+void run_sensitivity(Suite& suite);
+void run_row_shares(Suite& suite);
+void run_quantized_weights(Suite& suite);
+void run_monitors(Suite& suite);
 void run_resources(Suite& suite);
 void run_comparisons(Suite& suite);
 

@@ -216,7 +216,7 @@ struct WrongProducts : Trial {
         inputs.b.fill(
             [&](Index k, Index j) { return inputs.b.get(k, j) * (is_huge(j) ? gain : 1); });
       }
-      may_stay_undecided = may_stay_undecided || in_bias || !is_on_host();
+      may_stay_undecided = may_stay_undecided || in_bias;
       Tensor c = result_of(inputs);
       expect_correct(inputs, c);
       c.fill([&](Index i, Index j) { return is_huge(j) ? c.get(i, j) : 0; });

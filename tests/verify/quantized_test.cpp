@@ -265,7 +265,7 @@ TEST_F(QuantizedProducts, BadDescriptionsAreRefused) {
   EXPECT_THAT(check(block_view(codes.address(), kToyFormat, {6, 20})),
               errs(is_invalid("whole blocks")));
   EXPECT_THAT(check(quantized(view(codes.address(), DType::kI8, {6, 24}, {}, {DeviceKind::kCuda}))),
-              errs(is_refused(StatusCode::kUnsupported, "host memory")));
+              errs(is_invalid("weight", "is on device")));
 
   const QuantizedView w = quantized(codes.view());
   EXPECT_THAT(verify(linear(Tensor(DType::kF64, 2, 24).view(), w), y.view()),

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "matcheck/runtime/detail/monitor_state.h"
+#include "matcheck/verify/detail/lower/quantized_copies.h"
 #include "matcheck/verify/detail/lowered_call.h"
 #include "matcheck/verify/detail/ring_check.h"
 #include "matcheck/verify/detail/screen/device_screen.h"

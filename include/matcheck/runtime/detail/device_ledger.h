@@ -20,15 +20,15 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 /// Only the thread that has its context uses it.
 class DeviceLedger final : public LedgerLink {
  public:
-  DeviceLedger(MonitorState& monitor, std::shared_ptr<Accelerator> accelerator)
-      : LedgerLink(std::move(accelerator)), monitor_(monitor) {}
+  DeviceLedger(MonitorState& monitor, std::shared_ptr<Accelerator> device)
+      : LedgerLink(std::move(device)), monitor_(monitor) {}
 
   /// Null if nothing was ever queued with this context, unless it `creates` one.
   static DeviceLedger* of(MonitorState& monitor, const Context& context, bool creates) {
-    const std::shared_ptr<Accelerator>& accelerator = ContextAccess::accelerator(context);
-    LedgerLink* link = monitor.find_ledger(accelerator.get());
+    const std::shared_ptr<Accelerator>& device = ContextAccess::accelerator(context);
+    LedgerLink* link = monitor.find_ledger(device.get());
     if (link == nullptr && creates)
-      link = monitor.add_ledger(std::make_unique<DeviceLedger>(monitor, accelerator));
+      link = monitor.add_ledger(std::make_unique<DeviceLedger>(monitor, device));
     return static_cast<DeviceLedger*>(link);
   }
 
