@@ -3,6 +3,8 @@
 #include <cstring>
 #include <utility>
 
+#include "matcheck/core/detail/scratch.h"
+
 namespace matcheck::detail {
 
 void HostTransfers::open(const Allocator& allocator) noexcept {
@@ -20,6 +22,7 @@ void HostTransfers::close() noexcept {
   staging_.release_all();
   tensors_.clear();
   retained_.clear();
+  row_ = {};
 }
 
 Status HostTransfers::submit() noexcept {
@@ -61,6 +64,24 @@ Result<Matrix> HostTransfers::download(const Matrix& x, std::string_view reason)
   }
   note_download(reason);
   return tensors_.on_host(x, allocator_, transfers_.bytes_to_host);
+}
+
+Result<Matrix> HostTransfers::download_row(const Matrix& row, std::string_view reason) {
+  if (is_deferred_ || row.columns == 0 || !row.has_contiguous_rows() || tensors_.has_copy(row))
+    return download(row, reason);
+  note_download(reason);
+  const auto bytes = static_cast<std::size_t>(row.columns * size_bytes(row.dtype));
+  if (row_.size_bytes() < bytes) row_ = SharedBlock(allocator_, bytes);
+  if (!row_) return out_of_memory("download", "a host copy", bytes);
+  is_busy_ = true;
+  MATCHECK_TRY(runtime_.download(row_.data(), Address::of(row), bytes));
+  MATCHECK_TRY(wait());
+  transfers_.bytes_to_host += static_cast<std::int64_t>(bytes);
+  Matrix copy = row;
+  copy.base = row_.data();
+  copy.offset_bytes = 0;
+  copy.is_on_host = true;
+  return copy;
 }
 
 Result<bool> HostTransfers::has_passed() noexcept {

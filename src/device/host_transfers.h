@@ -50,6 +50,9 @@ class HostTransfers {
   /// `x` in a host copy of its whole tensor, at once.
   Result<Matrix> download(const Matrix& x, std::string_view reason);
 
+  /// The same for one row, which comes alone if it can. The copy lasts until the next such call.
+  Result<Matrix> download_row(const Matrix& row, std::string_view reason);
+
   Status wait() noexcept;
   /// Requires `submit`.
   Result<bool> has_passed() noexcept;
@@ -62,6 +65,7 @@ class HostTransfers {
   Staging staging_;
   Allocator allocator_;
   Transfers transfers_;
+  SharedBlock row_;
   std::vector<std::shared_ptr<const void>> retained_;
   Handle event_;
   bool is_busy_ = false;

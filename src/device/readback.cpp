@@ -15,7 +15,7 @@ struct ReadbackDecoder {
       double* const sums = job.sums + row * job.groups;
       double* const norms = job.norms + row * job.groups;
       if (read_projection({lines, row}, job.groups, sums, norms)) continue;
-      const Result<Matrix> x = transfers.download(job.x.take_rows(row, 1), kOutOfRange);
+      const Result<Matrix> x = transfers.download_row(job.x.take_rows(row, 1), kOutOfRange);
       if (!x) return x.status();
       host.project({*x, job.coefficients, job.groups, sums, norms}, stream);
     }
@@ -29,7 +29,7 @@ struct ReadbackDecoder {
                            job.row_norms[row])) {
         continue;
       }
-      const Result<Matrix> a = transfers.download(job.a.take_rows(row, 1), kOutOfRange);
+      const Result<Matrix> a = transfers.download_row(job.a.take_rows(row, 1), kOutOfRange);
       if (!a) return a.status();
       host.apply({*a, job.table, sums, job.term_norms + row, job.row_norms + row}, stream);
     }

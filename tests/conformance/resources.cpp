@@ -74,6 +74,19 @@ struct Resources : Trial {
     }
   }
 
+  void many_suspects_do_not_bring_all_of_a() {
+    if (must_download()) return;
+    constexpr Size kSize = {3000, 512, 16};
+    Inputs inputs = make_inputs(types.input, kSize, Data::kNormal, random);
+    for (Index row = 0; row < kSize.m; row += 10) inputs.a.set(row, 0, kNan);
+    const Report report = check(inputs, multiply(inputs, types.output), Mode::kPrepared);
+    require(
+        report.doubt == Doubt::kNonFiniteInput &&
+            report.transfers.bytes_to_host < kSize.m * kSize.k * size_bytes(types.input) / 2,
+        "a doubt for less than half of A, not " + std::to_string(report.transfers.bytes_to_host),
+        report);
+  }
+
   void pending_checks_are_collected_in_any_order() {
     if (must_download()) return;
     const Product right = placed_product({20, 40, 60});
@@ -134,6 +147,7 @@ struct Resources : Trial {
 constexpr std::array kResources = {
     MATCHECK_CASE(Resources, a_pass_copies_at_most_a_kibibyte),
     MATCHECK_CASE(Resources, a_suspect_moves_its_own_row_and_no_other),
+    MATCHECK_CASE(Resources, many_suspects_do_not_bring_all_of_a),
     MATCHECK_CASE(Resources, pending_checks_are_collected_in_any_order),
     MATCHECK_CASE(Resources, a_lent_workspace_serves_if_it_is_large_enough),
     MATCHECK_CASE(Resources, mixed_devices_are_refused),

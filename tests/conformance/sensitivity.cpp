@@ -50,13 +50,13 @@ struct Sensitivity : Trial {
 
   void an_error_that_the_host_catches_is_caught() {
     for (const Data data : {Data::kNormal, Data::kPositive, Data::kSparse})
-      expect_as_sharp(make_inputs(types.input, {19, 200, 520}, data, random), 7, 301);
+      expect_as_sharp(make_inputs(types.input, {19, 200, 520}, data, random), 1, 301);
   }
 
   void outlier_columns_are_damped() {
     Inputs inputs = make_inputs(types.input, {19, 64, 520}, Data::kNormal, random);
     inputs.b.fill([&](Index k, Index j) { return inputs.b.get(k, j) * (j % 33 == 0 ? 100 : 1); });
-    expect_as_sharp(inputs, 7, 301);
+    expect_as_sharp(inputs, 1, 301);
   }
 
   /// The last element is always a sample.

@@ -32,6 +32,7 @@ struct DeferredCheck {
   ScreenJob job;
   /// `verify` would recompute every element.
   bool is_small;
+  OptionalQuantized quantized_b;
   std::array<std::byte, kTests* LedgerEntry::kBytes> entries = {};
 };
 
@@ -92,7 +93,8 @@ inline Status enqueue_check(const Operation& operation, const TensorView& tensor
       context.options(),
       coefficients,
       make_screen_job(plan, problem, check.choice, prepared, &coefficients),
-      !chooses_screen(check)};
+      !chooses_screen(check),
+      call.weights.quantized};
   ScreenJob& job = deferred.job;
   job.keeps_derived = prepared == nullptr;
   job.test_count = DeferredCheck::kTests;
@@ -107,7 +109,7 @@ inline Status enqueue_check(const Operation& operation, const TensorView& tensor
   queue.session()->submit(queue.stream());
   MATCHECK_TRY(queue.status());
   // The description of quantised weights ends with the call.
-  job.problem.b.first.aspect = Aspect::kPlain;
+  if (call.quantized_b() != nullptr) job.problem.b.first.bind(&*deferred.quantized_b);
   plan.describe(state.report);
   state.block = *std::move(block);
   state.checksums = call.weights.checksums;
@@ -137,8 +139,8 @@ MATCHECK_RARE inline Status judge_kept_rows(const PendingState<Report>& state, s
           adopt_derived(check.call, job, check.coefficients, product, device, context, weights));
     }
     if (weights.checksums) {
-      MATCHECK_TRY(
-          rows.judge(index, check.call, weights, check.plan, check.options, host, context, report));
+      MATCHECK_TRY(rows.judge(index, index + 1, check.call, weights, check.plan, check.options,
+                              host, context, report));
     } else {
       ReportBuilder(report, 1).add_doubt(Doubt::kUnconfirmedSuspect,
                                          slot.row * job.problem.geometry.n);

@@ -23,8 +23,10 @@ MATCHECK_PASSING_PATH inline Report verify_call(const Call& call, const TensorVi
   Report report;
   LoweredCall lowered;
   const auto succeeds = [&](const Status& status) {
-    if (!status.ok()) report.status = status;
-    return status.ok();
+    if (status.ok()) return true;
+    report.status = status;
+    report.verdict = Verdict::kError;
+    return false;
   };
   if (succeeds(lowered.lower(call, output, quantized, options, context,
                              environment.caller_flushes(), report))) {

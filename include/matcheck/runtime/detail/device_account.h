@@ -63,8 +63,7 @@ class DeviceAccount {
     latest_ = {shape, share_of(check.choice)};
     recomputes_ = recomputes;
     ScreenJob job = make_screen_job(plan_, check.problem, check.choice, prepared(), nullptr);
-    // The description of quantised weights may be gone when the job is sent.
-    job.problem.b.first.aspect = Aspect::kPlain;
+    job.problem.b.first = layout_.b.first;
     job.tests[0].rules = screen_rules(plan_, check.problem, coefficients(), recomputes);
     job.accumulates = true;
     job.rotates = !takes_all(check.choice);
@@ -140,7 +139,7 @@ class DeviceAccount {
     kept_.detach();
     plan_ = *lowered.plan;
     layout_.b = lowered.problem.b;
-    layout_.b.first.aspect = Aspect::kPlain;
+    if (const OptionalQuantized& own = kept_.detail_state().quantized) layout_.b.first.bind(&*own);
   }
 
   [[nodiscard]] bool has_checksums_of(const PreparedWeights& weights) const noexcept {
@@ -188,10 +187,7 @@ class DeviceAccount {
     RingCopy rows;
     MATCHECK_TRY(rows.download(kMonitorCall, layout_, ring_, held, queue, context));
     QuantizedCopies copies;
-    if (!weights.detached && weights.quantized) {
-      rows.problem().b.first.bind(&*weights.quantized);
-      copies.read_on_host(rows.problem(), queue);
-    }
+    copies.read_on_host(rows.problem(), queue, /*has_b=*/!weights.detached);
     for (std::int64_t first = 0, end = 0; first < held; first = end) {
       const RingSlot slot = rows.slot(first);
       while (end < held && rows.slot(end).call == slot.call) ++end;
@@ -201,22 +197,14 @@ class DeviceAccount {
       report.shape = form.shape;
       report.shape[form.shape.rank() - 1] = layout_.geometry.n;
       report.checked_share = form.checked_share;
-      for (std::int64_t index = first; index < end && !ends_check(report); ++index) {
-        MATCHECK_TRY(rows.judge(index, kMonitorCall, weights, plan_, options.verify, queue, context,
-                                report));
-      }
+      MATCHECK_TRY(rows.judge(first, end, kMonitorCall, weights, plan_, options.verify, queue,
+                              context, report));
       if (slot.suspects > end - first) note_dropped_rows(report);
       report.suspect_rows = slot.suspects;
-      report.output_rms = cleared.output_rms > 0 ? cleared.output_rms : report.output_rms;
     }
     queue.session()->zero(entry.take_columns(offsetof(LedgerCounts, held), sizeof(booked_.held)),
                           queue.stream());
     return queue.finish() ? Status() : queue.status();
-  }
-
-  /// Changed weights would be found again with every row.
-  [[nodiscard]] static bool ends_check(const Report& report) noexcept {
-    return report.stopped_early || triage(report).culprit == Culprit::kWeights;
   }
 
   LayerState& layer_;

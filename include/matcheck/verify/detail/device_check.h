@@ -10,6 +10,7 @@
 #include "matcheck/core/config.h"
 #include "matcheck/verify/detail/lower/quantized_copies.h"
 #include "matcheck/verify/detail/panel_check.h"
+#include "matcheck/verify/detail/ring_check.h"
 #include "matcheck/verify/detail/screen/device_screen.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -48,13 +49,12 @@ class DeviceCheck {
 
     const std::int64_t suspects = entry_.counts.suspect_rows;
     if (suspects > 0 && operands_.has_b()) copies_.read_on_host(problem_, queue_);
+    const bool confirms =
+        recomputes_ && suspects * geometry.n <= check_.options.max_recomputed_elements;
     // Many suspects are the host's business: it measures the noise, and stops at the first
-    // findings.
-    if (suspects > kMostSuspects ||
-        (suspects > 0 &&
-         !(recomputes_ && suspects * geometry.n <= check_.options.max_recomputed_elements))) {
+    // findings. So are those that need B's checksums derived again.
+    if (suspects > kMostSuspects || (suspects > 0 && !confirms && prepared == nullptr))
       return check_in_panels(check_, queue_, context, report);
-    }
 
     plan.describe(report);
     ReportBuilder builder(report, check_.options.max_findings);
@@ -64,6 +64,10 @@ class DeviceCheck {
     const std::int64_t cleared = check_.choice.products.count * check_.choice.rows.count - suspects;
     queue_.count_judged(cleared * geometry.n);
     report.suspect_rows = suspects;
+    if (suspects > 0 && !confirms) {
+      builder.conclude();
+      return judge_copies(context, report);
+    }
     if (suspects > 0 && !confirm(builder)) return queue_.status();
     if (!screens_) report.recomputed_elements += cleared * geometry.n;
     report.transfers = queue_.transfers();
@@ -97,6 +101,18 @@ class DeviceCheck {
     queue_.fetch_bytes(test.ring.slots.take_rows(0, entry_.counts.held),
                        reinterpret_cast<std::byte*>(slots_));
     return queue_.finish() ? Status() : queue_.status();
+  }
+
+  /// For suspects that cannot all be recomputed. It reuses the scratch memory.
+  Status judge_copies(Context& context, Report& report) noexcept {
+    const std::int64_t held = entry_.counts.held;
+    RingCopy rows;
+    MATCHECK_TRY(rows.gather(check_.call, problem_, {slots_, static_cast<std::size_t>(held)},
+                             queue_, context));
+    MATCHECK_TRY(rows.judge(0, held, check_.call, check_.weights, check_.plan, check_.options,
+                            queue_, context, report));
+    report.suspect_rows = held;
+    return {};
   }
 
   /// Adjacent rows share one read of B.

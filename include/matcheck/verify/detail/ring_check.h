@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <new>
+#include <span>
 #include <string_view>
 
 #include "matcheck/core/config.h"
@@ -21,19 +22,27 @@ class RingCopy {
   /// `problem` tells the layout of the ring, and B.
   Status download(std::string_view call, const Problem& problem, const Ring& ring,
                   std::int64_t held, Queue& queue, const Context& context) noexcept {
-    DeviceArena measure;
-    static_cast<void>(Ring(measure, problem, held, /*copies=*/true));
-    const auto bytes = static_cast<std::size_t>(measure.used_bytes());
-    memory_ = SharedBlock(context.options().allocator, bytes);
-    if (!memory_) return out_of_memory(call, "suspect rows", bytes);
-    DeviceArena arena({.base = memory_.data(), .is_on_host = true});
-    copy_ = Ring(arena, problem, held, /*copies=*/true);
+    MATCHECK_TRY(make_room(call, problem, held, context));
     for (const auto part : {&Ring::slots, &Ring::a, &Ring::c, &Ring::bias}) {
-      const Matrix& to = copy_.*part;
-      if (to.rows > 0)
-        queue.fetch_bytes((ring.*part).take_rows(0, held), memory_.data() + to.offset_bytes);
+      if ((copy_.*part).rows > 0)
+        queue.fetch_bytes((ring.*part).take_rows(0, held), address(copy_.*part, 0));
     }
-    row_ = {.geometry = {.n = problem.geometry.n, .k = problem.geometry.k}, .b = {problem.b.first}};
+    return queue.finish() ? Status() : queue.status();
+  }
+
+  /// The same from tensors that are still there.
+  Status gather(std::string_view call, const Problem& problem, std::span<const RingSlot> slots,
+                Queue& queue, const Context& context) noexcept {
+    MATCHECK_TRY(make_room(call, problem, std::ssize(slots), context));
+    std::memcpy(address(copy_.slots, 0), slots.data(), slots.size_bytes());
+    const std::int64_t m = problem.geometry.m;
+    for (std::int64_t index = 0; index < std::ssize(slots); ++index) {
+      const std::int64_t row = slot(index).row;
+      const Block block = problem.block(row / m).take_rows(row % m, 1);
+      queue.fetch_bytes(block.a, address(copy_.a, index));
+      queue.fetch_bytes(block.c, address(copy_.c, index));
+      if (block.bias) queue.fetch_bytes(*block.bias, address(copy_.bias, index));
+    }
     return queue.finish() ? Status() : queue.status();
   }
 
@@ -43,28 +52,57 @@ class RingCopy {
     return slot;
   }
 
-  /// Adds one row to a report on its call. It is recomputed if the weights and the budget are
-  /// there.
-  Status judge(std::int64_t index, std::string_view call, const OperandState& weights,
-               const Plan& plan, VerifyOptions options, Queue& queue, Context& context,
-               Report& report) noexcept {
-    row_.a.first = copy_.a.take_rows(index, 1);
-    row_.c.first = copy_.c.take_rows(index, 1);
-    if (copy_.bias.rows > 0) row_.bias = BatchedMatrix{copy_.bias.take_rows(index, 1)};
+  /// Adds some rows of one call to its report, and concludes that. They are recomputed while the
+  /// weights and the budget are there.
+  Status judge(std::int64_t first, std::int64_t end, std::string_view call,
+               const OperandState& weights, const Plan& plan, VerifyOptions options, Queue& queue,
+               Context& context, Report& report) noexcept {
     const std::int64_t n = row_.geometry.n;
-    const bool recomputes =
-        !weights.detached && options.max_recomputed_elements - report.recomputed_elements >= n;
-    options.depth = recomputes ? Depth::kExhaustive : Depth::kScreen;
+    const double rms_of_cleared_rows = report.output_rms;
     options.row_share = 1;
-    return check_in_panels(
-        {call, row_, weights, plan, options, choose_rows(1, 1, options), slot(index).row * n},
-        queue, context, report);
+    for (std::int64_t index = first; index < end && !has_ended(report); ++index) {
+      row_.a.first = copy_.a.take_rows(index, 1);
+      row_.c.first = copy_.c.take_rows(index, 1);
+      if (copy_.bias.rows > 0) row_.bias = BatchedMatrix{copy_.bias.take_rows(index, 1)};
+      const bool recomputes =
+          !weights.detached && options.max_recomputed_elements - report.recomputed_elements >= n;
+      options.depth = recomputes ? Depth::kExhaustive : Depth::kScreen;
+      MATCHECK_TRY(check_in_panels(
+          {call, row_, weights, plan, options, choose_rows(1, 1, options), slot(index).row * n},
+          queue, context, report));
+    }
+    if (rms_of_cleared_rows > 0) report.output_rms = rms_of_cleared_rows;
+    return {};
   }
 
   /// For B.
   [[nodiscard]] Problem& problem() noexcept { return row_; }
 
  private:
+  /// Changed weights would be found again with every row.
+  [[nodiscard]] static bool has_ended(const Report& report) noexcept {
+    return report.stopped_early ||
+           (!report.findings.empty() &&
+            report.findings[report.findings.size() - 1].kind == FindingKind::kOperandChanged);
+  }
+
+  Status make_room(std::string_view call, const Problem& problem, std::int64_t rows,
+                   const Context& context) noexcept {
+    DeviceArena measure;
+    static_cast<void>(Ring(measure, problem, rows, /*copies=*/true));
+    const auto bytes = static_cast<std::size_t>(measure.used_bytes());
+    memory_ = SharedBlock(context.options().allocator, bytes);
+    if (!memory_) return out_of_memory(call, "suspect rows", bytes);
+    DeviceArena arena({.base = memory_.data(), .is_on_host = true});
+    copy_ = Ring(arena, problem, rows, /*copies=*/true);
+    row_ = {.geometry = {.n = problem.geometry.n, .k = problem.geometry.k}, .b = {problem.b.first}};
+    return {};
+  }
+
+  [[nodiscard]] std::byte* address(const Matrix& part, std::int64_t row) const noexcept {
+    return memory_.data() + part.offset_bytes + row * part.row_stride_bytes;
+  }
+
   SharedBlock memory_;
   Ring copy_;
   Problem row_;
