@@ -166,6 +166,42 @@ TEST_F(Monitoring, TriageTellsTransientFromRepeatableAndWeightsFromComputation) 
   EXPECT_THAT(check(monitor, layer).report, passes());
 }
 
+TEST_F(Monitoring, AllRowsGetTheirTurnAndTheShareIsCounted) {
+  inputs = make_inputs(DType::kF32, {20, 96, 80}, Data::kNormal, random);
+  y = multiply(inputs, DType::kF32);
+  for (Index row = 0; row < 20; ++row) y.add(row, 3, 50);
+  Monitor monitor({.verify = {.row_share = 0.25}, .probes = 2});
+  const Layer prepared = add(monitor);
+  const Layer weightless = *monitor.add("own check");
+  const auto own_check = [&](const PreparedWeights&, const VerifyOptions& options) {
+    return verify(inputs.operation(), y.view(), options, context);
+  };
+  std::vector<int> times(20);
+  for (int call = 0; call < 4; ++call) {
+    for (const Inspection& seen :
+         {check(monitor, prepared), monitor.inspect(weightless, own_check)}) {
+      for (const Finding& finding : seen.report.findings)
+        ++times[static_cast<std::size_t>(finding.index[0])];
+    }
+  }
+  EXPECT_THAT(times, testing::Each(2));
+  EXPECT_THAT(monitor.counters(), testing::Each(Field(&LayerCounters::checked_share, 0.25)));
+  EXPECT_THAT(monitor.to_json(), has_all(R"("checked_share": 0.25})"));
+}
+
+TEST_F(Monitoring, HostTensorsAreCheckedWhenTheyAreQueued) {
+  Monitor monitor;
+  const Layer layer = add(monitor);
+  y.add(0, 3, 50);
+  const Inspection seen = monitor.enqueue(layer, inputs.a.view(), y.view(), context);
+  EXPECT_FALSE(seen.queued);
+  expect_one_finding(seen.report, {0, 3});
+  EXPECT_THAT(monitor.submit(context), is_ok());
+  EXPECT_THAT(monitor.poll(context), testing::IsEmpty());
+  EXPECT_THAT(monitor.collect(context), testing::IsEmpty());
+  EXPECT_EQ(monitor.counters()[0].failed, 1);
+}
+
 TEST_F(Monitoring, JsonKeepsNamesAsText) {
   Monitor monitor;
   EXPECT_EQ(monitor.to_json(), R"({"layers": []})");
@@ -187,7 +223,9 @@ TEST_F(Monitoring, BadOptionsAndHandlesAreErrors) {
                                                                    {.rate = kNan},
                                                                    {.rate = -1},
                                                                    {.overhead_budget = 0},
-                                                                   {.checks_after_failure = -1}}) {
+                                                                   {.checks_after_failure = -1},
+                                                                   {.verify = {.row_share = 0}},
+                                                                   {.ring_rows = 0}}) {
     Monitor monitor(options);
     EXPECT_THAT(monitor.status(), is_invalid("Monitor"));
     const Result<Layer> layer = monitor.add_mm("layer", inputs.b.view(), context);
