@@ -15,7 +15,7 @@ MATCHECK_API Pending<Report> enqueue_verify(const Operation& operation, const Te
 
 /// Waits for the queued work and judges by checksum, reading no tensor: as after `expect`, large
 /// errors fail and small ones are inconclusive. It may be called again, also after each launch of a
-/// CUDA graph that captured the screen.
+/// graph that captured the screen.
 MATCHECK_API Report collect(Pending<Report>& pending) noexcept;
 
 /// The same, from a caller who vouches that the tensors are still as they were. Suspects are then
