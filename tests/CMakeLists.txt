@@ -22,6 +22,9 @@ target_compile_options(matcheck_checks PRIVATE -Og)
 target_link_libraries(matcheck_checks PUBLIC matcheck_test_support GTest::gmock_main Threads::Threads)
 matcheck_add_warnings(matcheck_checks)
 
+include(attention/tests.cmake)
+include(convolution/tests.cmake)
+
 # Tests of the public interface, compiled once and linked against each build of the library.
 add_library(
   matcheck_api_tests OBJECT
@@ -60,7 +63,9 @@ add_library(
   verify/shortcuts_test.cpp
   verify/stated_limit_test.cpp
   verify/tensor_core_test.cpp
-  verify/torch_npu_test.cpp)
+  verify/torch_npu_test.cpp
+  ${attention_tests}
+  ${convolution_tests})
 # GoogleMock's headers take longer to compile than most of the files do.
 set_target_properties(matcheck_api_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
 # These files only assert; optimising them would take longer than running them.

@@ -61,7 +61,7 @@ class TensorMatcher {
 
 // NOLINTBEGIN(readability-identifier-naming): matchers are named as GoogleTest's own are.
 
-/// Matches an output on which `verify` passes. A failure comes with its diagnosis.
+/// Matches an output on which `verify` passes. A plain product's failure comes with its diagnosis.
 inline auto IsResultOf(const Operation& operation, const MatchOptions& options = {}) {
   const detail::OperationState& state = operation.detail_state();
   return detail::TensorMatcher(
@@ -74,7 +74,7 @@ inline auto IsResultOf(const Operation& operation, const MatchOptions& options =
             {.arithmetic = options.arithmetic, .bound = options.bound, .depth = options.depth});
         if (explanation == nullptr) return report.ok();
         *explanation << '\n' << to_string(report);
-        if (report.verdict == Verdict::kFail) {
+        if (report.verdict == Verdict::kFail && !operation.detail_state().details) {
           *explanation << '\n' << to_string(diagnose(report, operation, output));
         }
         return report.ok();

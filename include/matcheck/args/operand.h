@@ -6,27 +6,23 @@
 #include <utility>
 
 #include "matcheck/core/detail/memory.h"
+#include "matcheck/core/detail/sparse_optional.h"
 #include "matcheck/core/quantized_view.h"
 #include "matcheck/core/tensor_view.h"
 
 namespace matcheck {
 namespace detail {
 
-enum class Preparation : std::uint8_t { kNone, kForMm, kForLinear, kFailed };
-
-/// Unlike its base, it neither clears nor copies most of a kilobyte when it is empty.
-struct OptionalQuantized : std::optional<QuantizedState> {
-  using optional::optional;
-  OptionalQuantized() noexcept {}  // NOLINT(modernize-use-equals-default): that would clear it.
-  OptionalQuantized(const OptionalQuantized& other) noexcept : OptionalQuantized() {
-    if (other) copy_value(other);
-  }
-  OptionalQuantized& operator=(const OptionalQuantized&) noexcept = default;
-
- private:
-  /// Inlined into a user's code, this makes GCC warn of a value that is never read.
-  [[gnu::noinline]] void copy_value(const OptionalQuantized& other) noexcept { emplace(*other); }
+enum class Preparation : std::uint8_t {
+  kNone,
+  kForMm,
+  kForLinear,
+  kForExperts,
+  kForConvolution,
+  kFailed
 };
+
+using OptionalQuantized = SparseOptional<QuantizedState>;
 
 struct OperandState {
   TensorView tensor = {};
@@ -34,6 +30,8 @@ struct OperandState {
   /// The tensor's memory may be gone; its shape, dtype and device still hold.
   bool detached = false;
   SharedBlock checksums = {};
+  /// Which of their matrices a check is at, if the weights are several.
+  std::int64_t part = 0;
   /// The copy of the checksums on a device, which for quantised weights need not be the tensor's.
   std::shared_ptr<const void> resident = {};
   Device resident_device = {};

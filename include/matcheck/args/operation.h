@@ -3,17 +3,31 @@
 // Descriptions of the products that can be checked. They compute nothing and borrow their tensors.
 // Arguments, broadcasting and the rules for 1-D operands are PyTorch's.
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 #include <utility>
 
 #include "matcheck/args/operand.h"
+#include "matcheck/args/operation_options.h"
 #include "matcheck/core/tensor_view.h"
 
 namespace matcheck {
 
-enum class OperationKind : std::uint8_t { kMm, kBmm, kMatmul, kAddmm, kBaddbmm, kLinear };
+enum class OperationKind : std::uint8_t {
+  kMm,
+  kBmm,
+  kMatmul,
+  kAddmm,
+  kBaddbmm,
+  kLinear,
+  kGroupedMm,
+  kConvolution,
+  kAttention
+};
 
 constexpr std::string_view name_of(OperationKind kind) noexcept {
   switch (kind) {
@@ -29,6 +43,12 @@ constexpr std::string_view name_of(OperationKind kind) noexcept {
       return "baddbmm";
     case OperationKind::kLinear:
       return "linear";
+    case OperationKind::kGroupedMm:
+      return "grouped_mm";
+    case OperationKind::kConvolution:
+      return "convolution";
+    case OperationKind::kAttention:
+      return "attention";
   }
   return "unknown";
 }
@@ -43,12 +63,48 @@ struct Scalars {
 
 namespace detail {
 
+struct EpilogueStep {
+  /// Without them, the step is the activation.
+  std::optional<TensorView> factors = std::nullopt;
+  Activation activation = Activation::kRelu;
+};
+
+/// What is done to an operation's result, in order.
+struct EpilogueSteps {
+  /// Factors for rows and for columns, an activation, and a gate.
+  static constexpr std::size_t kMost = 4;
+
+  /// Steps past kMost are counted but not kept, and every check refuses them.
+  void push_back(const EpilogueStep& step) noexcept {
+    if (count < kMost) steps[count] = step;
+    ++count;
+  }
+  [[nodiscard]] const EpilogueStep* begin() const noexcept { return steps.data(); }
+  [[nodiscard]] const EpilogueStep* end() const noexcept {
+    return steps.data() + std::min(count, kMost);
+  }
+
+  std::array<EpilogueStep, kMost> steps = {};
+  std::size_t count = 0;
+};
+
+/// What the plain products lack.
+struct OperationDetails {
+  /// The offsets of grouped_mm, or the values of attention.
+  TensorView third = {};
+  AttentionOptions attention = {};
+  ConvolutionOptions convolution = {};
+  EpilogueSteps epilogue = {};
+};
+
+/// For attention, the factors are the queries and the keys, and the bias is the mask.
 struct OperationState {
   OperationKind kind;
   Operand a;
   Operand b;
   std::optional<TensorView> bias = std::nullopt;
   Scalars scalars = {};
+  SparseOptional<OperationDetails> details = {};
 };
 
 }  // namespace detail
@@ -99,6 +155,58 @@ inline Operation baddbmm(const TensorView& bias, Operand a, Operand b,
 inline Operation linear(Operand input, Operand weight,
                         const std::optional<TensorView>& bias = std::nullopt) noexcept {
   return Operation({OperationKind::kLinear, std::move(input), std::move(weight), bias});
+}
+
+/// [m, k] x [experts, k, n]. `offsets`, of i32 or i64, holds the end of each expert's rows of `a`.
+/// Later rows of the output are not judged. `b` may come from prepare_mm.
+inline Operation grouped_mm(Operand a, Operand b, const TensorView& offsets) noexcept {
+  return Operation({.kind = OperationKind::kGroupedMm,
+                    .a = std::move(a),
+                    .b = std::move(b),
+                    .details = detail::OperationDetails{.third = offsets}});
+}
+
+/// In 1 to 3 dimensions, with PyTorch's order of axes and any strides. `weight` may come from
+/// prepare_convolution.
+inline Operation convolution(const TensorView& input, Operand weight,
+                             const std::optional<TensorView>& bias = std::nullopt,
+                             const ConvolutionOptions& options = {}) noexcept {
+  return Operation({.kind = OperationKind::kConvolution,
+                    .a = input,
+                    .b = std::move(weight),
+                    .bias = bias,
+                    .details = detail::OperationDetails{.convolution = options}});
+}
+
+/// PyTorch's scaled_dot_product_attention. There may be fewer heads of keys than of queries.
+inline Operation attention(const TensorView& query, const TensorView& key, const TensorView& value,
+                           const std::optional<TensorView>& attn_mask = std::nullopt,
+                           const AttentionOptions& options = {}) noexcept {
+  return Operation({.kind = OperationKind::kAttention,
+                    .a = query,
+                    .b = key,
+                    .bias = attn_mask,
+                    .details = detail::OperationDetails{.third = value, .attention = options}});
+}
+
+namespace detail {
+
+inline Operation followed_by(const Operation& operation, const EpilogueStep& step) noexcept {
+  OperationState state = operation.detail_state();
+  (state.details ? *state.details : state.details.emplace()).epilogue.push_back(step);
+  return Operation(std::move(state));
+}
+
+}  // namespace detail
+
+/// The result times float factors that broadcast to it, such as [m, 1] or [n].
+inline Operation scaled(const Operation& operation, const TensorView& factors) noexcept {
+  return detail::followed_by(operation, {.factors = factors});
+}
+
+/// A function of the result. No checksum survives it, so its check recomputes the rows.
+inline Operation activated(const Operation& operation, Activation activation) noexcept {
+  return detail::followed_by(operation, {.activation = activation});
 }
 
 }  // namespace matcheck

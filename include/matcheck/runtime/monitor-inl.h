@@ -40,23 +40,22 @@ inline Status check_monitor_options(const MonitorOptions& options) noexcept {
   return {};
 }
 
-inline Result<Layer> add_layer(MonitorState& monitor, std::string_view name, bool is_linear,
-                               const Operand& weights, const std::optional<TensorView>& bias,
-                               Context& context) {
+/// `prepare(options)` returns one probe.
+template <class Prepare>
+Result<Layer> add_layer(MonitorState& monitor, std::string_view name,
+                        const std::optional<TensorView>& bias, const Prepare& prepare) {
   MATCHECK_TRY(monitor.status);
   const VerifyOptions& verify = monitor.options.verify;
   PrepareOptions options = {
       .groups = verify.groups, .seed = verify.seed, .probe = verify.probe, .bias = bias};
   std::vector<PreparedWeights> probes;
   for (int probe = 0; probe < monitor.options.probes; ++probe, ++options.seed) {
-    Result<PreparedWeights> prepared = is_linear ? prepare_linear(weights, options, context)
-                                                 : prepare_mm(weights, options, context);
+    Result<PreparedWeights> prepared = prepare(options);
     if (!prepared) return prepared.status();
     probes.push_back(*std::move(prepared));
   }
   LayerState& layer = monitor.find_or_add(name);
   layer.probes = std::move(probes);
-  layer.is_linear = is_linear;
   return Layer{&layer};
 }
 
@@ -89,10 +88,11 @@ inline const PreparedWeights& weights_of(const LayerState& layer, std::uint64_t 
 }
 
 /// Lowering treats matmul with a bias as it does linear, whatever the input's rank.
-inline Call call_of(const LayerState& layer, const Operand& input, const PreparedWeights& weights,
+inline Call call_of(const Operand& input, const PreparedWeights& weights,
                     const std::optional<TensorView>& bias) noexcept {
   static const Operand unprepared = PreparedWeights();
-  return {layer.is_linear ? OperationKind::kLinear : OperationKind::kMatmul,
+  return {weights.detail_state().preparation == Preparation::kForLinear ? OperationKind::kLinear
+                                                                        : OperationKind::kMatmul,
           input.detail_state(),
           weights.detail_state().checksums ? weights.detail_state() : unprepared.detail_state(),
           bias,
@@ -135,7 +135,7 @@ inline Status enqueue_layer(MonitorState& monitor, LayerState& layer, const Oper
                             Context& context, Inspection& inspection) {
   const DefaultFloatEnvironment environment;
   const PreparedWeights& weights = weights_of(layer, next_turn(monitor, layer));
-  const Call call = call_of(layer, input, weights, bias);
+  const Call call = call_of(input, weights, bias);
   const VerifyOptions& options = monitor.options.verify;
   Report report;
   LoweredCall lowered;
@@ -185,13 +185,26 @@ MATCHECK_API const MonitorOptions& Monitor::options() const noexcept { return st
 MATCHECK_API Result<Layer> Monitor::add_linear(std::string_view name, const Operand& weight,
                                                Context& context,
                                                const std::optional<TensorView>& bias) {
-  return detail::add_layer(*state_, name, /*is_linear=*/true, weight, bias, context);
+  return detail::add_layer(*state_, name, bias, [&](const PrepareOptions& preparing) {
+    return prepare_linear(weight, preparing, context);
+  });
 }
 
 MATCHECK_API Result<Layer> Monitor::add_mm(std::string_view name, const Operand& b,
                                            Context& context,
                                            const std::optional<TensorView>& bias) {
-  return detail::add_layer(*state_, name, /*is_linear=*/false, b, bias, context);
+  return detail::add_layer(*state_, name, bias, [&](const PrepareOptions& preparing) {
+    return prepare_mm(b, preparing, context);
+  });
+}
+
+MATCHECK_API Result<Layer> Monitor::add_convolution(std::string_view name, const Operand& weight,
+                                                    const ConvolutionOptions& options,
+                                                    Context& context,
+                                                    const std::optional<TensorView>& bias) {
+  return detail::add_layer(*state_, name, bias, [&](const PrepareOptions& preparing) {
+    return prepare_convolution(weight, options, preparing, context);
+  });
 }
 
 MATCHECK_API Result<Layer> Monitor::add(std::string_view name) {
@@ -213,10 +226,24 @@ MATCHECK_API void Monitor::detach(Layer layer) {
 MATCHECK_API Inspection Monitor::check(Layer layer, const Operand& input, const TensorView& output,
                                        Context& context, const LayerCall& call) {
   const auto check_product = [&](const PreparedWeights& weights, const VerifyOptions& options) {
-    return detail::verify_call(detail::call_of(*layer.detail_state, input, weights, call.bias),
-                               output, nullptr, options, context);
+    return detail::verify_call(detail::call_of(input, weights, call.bias), output, nullptr, options,
+                               context);
   };
   return inspect(layer, check_product, call.rerun);
+}
+
+MATCHECK_API Inspection Monitor::check(Layer layer, const Operation& operation,
+                                       const TensorView& output, Context& context,
+                                       const std::function<void()>& rerun) {
+  const auto check_operation = [&](const PreparedWeights& weights, const VerifyOptions& options) {
+    const detail::OperationState& state = operation.detail_state();
+    const detail::OperandState& own = weights.detail_state();
+    return detail::verify_call(
+        {state.kind, state.a.detail_state(), own.checksums ? own : state.b.detail_state(),
+         state.bias, state.scalars, state.details ? &*state.details : nullptr},
+        output, nullptr, options, context);
+  };
+  return inspect(layer, check_operation, rerun);
 }
 
 MATCHECK_API Inspection Monitor::run(Layer handle, const void* check,

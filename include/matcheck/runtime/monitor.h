@@ -111,10 +111,14 @@ class Monitor {
   /// the new weights and keeps its handle and counters, but no thread may be checking it meanwhile.
   Result<Layer> add_linear(std::string_view name, const Operand& weight, Context& context,
                            const std::optional<TensorView>& bias = std::nullopt);
-  /// The same for weights of shape [k, n].
+  /// The same for weights of shape [k, n], or for grouped_mm's [experts, k, n].
   Result<Layer> add_mm(std::string_view name, const Operand& b, Context& context,
                        const std::optional<TensorView>& bias = std::nullopt);
-  /// A layer without weights, such as attention's products, for `inspect`.
+  /// The same for a convolution's weight, as in prepare_convolution.
+  Result<Layer> add_convolution(std::string_view name, const Operand& weight,
+                                const ConvolutionOptions& options, Context& context,
+                                const std::optional<TensorView>& bias = std::nullopt);
+  /// A layer without weights, such as attention.
   Result<Layer> add(std::string_view name);
   /// Takes a lock, so keep the handle. It is empty for an unknown name.
   [[nodiscard]] Layer find(std::string_view name) const;
@@ -124,6 +128,10 @@ class Monitor {
   /// If the call is sampled, verifies that `output` is `input` times the layer's weights.
   Inspection check(Layer layer, const Operand& input, const TensorView& output, Context& context,
                    const LayerCall& call = {});
+
+  /// The same for any operation. The layer's weights, if it has some, stand in for the operation's.
+  Inspection check(Layer layer, const Operation& operation, const TensorView& output,
+                   Context& context, const std::function<void()>& rerun = {});
 
   /// The general form: if the call is sampled, `check(weights)` returns its Report. Work that only
   /// a check needs belongs inside it. `rerun` is as in LayerCall.

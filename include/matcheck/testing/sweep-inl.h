@@ -22,7 +22,7 @@ inline Status check_range(std::string_view name, std::int64_t value, std::int64_
 
 /// The dtypes, the arithmetic and the scalars are tried on an empty product.
 inline Status check_sweep_product(const SweepOptions& options, Scalars scalars) noexcept {
-  if (options.operation == OperationKind::kMatmul) {
+  if (options.operation == OperationKind::kMatmul || options.operation > OperationKind::kLinear) {
     return invalid(kSweepCall, "operation is matmul; expected mm, bmm, addmm, baddbmm or linear");
   }
   const TensorView output = view(nullptr, output_dtype_of(options), {0, 0});

@@ -40,6 +40,12 @@ struct Arithmetic {
   /// In a product of f32 inputs, the factors, the bias and the result may each pass through f16,
   /// with its precision and its range.
   bool casts_to_f16 = false;
+  /// Attention may store its scores in the inputs' dtype, before and after scaling and masking.
+  bool rounds_scores = false;
+  /// A convolution may round each tap's part of a sum to the output's dtype, and add in that.
+  bool rounds_taps = false;
+  /// A convolution may use Winograd's transforms.
+  bool uses_winograd = false;
 
   static constexpr Arithmetic ieee() noexcept { return {}; }
   /// NVIDIA's TF32, which runs on tensor cores.
@@ -61,6 +67,11 @@ struct Arithmetic {
   }
   static constexpr Arithmetic reduced_split_k() noexcept { return {.reduced_partials = true}; }
   static constexpr Arithmetic fp16_accumulate() noexcept { return {.accumulator = DType::kF16}; }
+  /// Eager attention.
+  static constexpr Arithmetic rounded_scores() noexcept { return {.rounds_scores = true}; }
+  /// PyTorch's transposed convolution in 16 bits.
+  static constexpr Arithmetic rounded_taps() noexcept { return {.rounds_taps = true}; }
+  static constexpr Arithmetic winograd() noexcept { return {.uses_winograd = true}; }
 
   /// Allows all that either side allows.
   friend constexpr Arithmetic operator+(const Arithmetic& left, const Arithmetic& right) noexcept {
@@ -75,7 +86,10 @@ struct Arithmetic {
                        .reduced_partials = left.reduced_partials || right.reduced_partials,
                        .flush_to_zero = left.flush_to_zero || right.flush_to_zero,
                        .offset_bits = fewer(left.offset_bits, right.offset_bits),
-                       .casts_to_f16 = left.casts_to_f16 || right.casts_to_f16};
+                       .casts_to_f16 = left.casts_to_f16 || right.casts_to_f16,
+                       .rounds_scores = left.rounds_scores || right.rounds_scores,
+                       .rounds_taps = left.rounds_taps || right.rounds_taps,
+                       .uses_winograd = left.uses_winograd || right.uses_winograd};
     const auto is_narrow_throughout = [](const Arithmetic& x) {
       return x.accumulator_bits != 0 && x.accumulator_run == 0;
     };
@@ -109,7 +123,7 @@ constexpr Arithmetic default_arithmetic(DeviceKind device, DType input, DType ou
 }
 
 namespace detail {
-inline constexpr std::array<std::pair<std::string_view, Arithmetic>, 11> kPresets = {{
+inline constexpr std::array<std::pair<std::string_view, Arithmetic>, 14> kPresets = {{
     {"ieee", Arithmetic::ieee()},
     {"tf32", Arithmetic::tf32()},
     {"hf32", Arithmetic::hf32()},
@@ -120,6 +134,9 @@ inline constexpr std::array<std::pair<std::string_view, Arithmetic>, 11> kPreset
     {"tensor_core_fp8_promoted", Arithmetic::tensor_core_fp8_promoted()},
     {"reduced_split_k", Arithmetic::reduced_split_k()},
     {"fp16_accumulate", Arithmetic::fp16_accumulate()},
+    {"rounded_scores", Arithmetic::rounded_scores()},
+    {"rounded_taps", Arithmetic::rounded_taps()},
+    {"winograd", Arithmetic::winograd()},
     {"flush_to_zero", {.flush_to_zero = true}},
 }};
 }  // namespace detail

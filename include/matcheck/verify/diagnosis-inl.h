@@ -54,6 +54,7 @@ inline Status diagnose_failure(const Report& report, const Operation& operation,
                                const TensorView& output, Context& context,
                                Diagnosis& diagnosis) noexcept {
   const Call call(operation);
+  MATCHECK_TRY(check_is_plain("diagnose", call));
   VerifyOptions options = {.arithmetic = report.arithmetic,
                            .bound = report.bound,
                            .depth = Depth::kExhaustive,

@@ -65,6 +65,7 @@ inline Status enqueue_check(const Operation& operation, const TensorView& tensor
                             PendingState<Report>& state) noexcept {
   const DefaultFloatEnvironment environment;
   const Call call(operation);
+  MATCHECK_TRY(check_is_plain("enqueue_verify", call));
   LoweredCall lowered;
   MATCHECK_TRY(lowered.lower(call, tensor, nullptr, options, context, environment.caller_flushes(),
                              state.report));

@@ -19,6 +19,7 @@ inline Result<SharedBlock> build_expectation(const Operation& operation,
                                              Context& context) noexcept {
   const DefaultFloatEnvironment environment;
   const Call call(operation);
+  MATCHECK_TRY(check_is_plain("expect", call));
   const Result<Shape> shape = check_inputs(call);
   if (!shape) return shape.status();
   MATCHECK_TRY(check_input_memory(call));

@@ -32,41 +32,86 @@ inline Status check_bias_hint(std::string_view call, const PrepareOptions& optio
   return check_broadcast(call, bias, {1, n});
 }
 
-inline Result<PreparedWeights> prepare(Preparation preparation, const Operand& operand,
-                                       const PrepareOptions& options, Context& context) noexcept {
-  const DefaultFloatEnvironment environment;
-  const bool is_linear = preparation == Preparation::kForLinear;
-  const std::string_view call = is_linear ? "prepare_linear" : "prepare_mm";
-  OperandState state = operand.detail_state();
-  const TensorView& tensor = state.tensor;
-  const Argument weights = {is_linear ? "weight" : "b", tensor};
+/// What all kinds of weights must be.
+inline Status check_weights(std::string_view call, const Argument& weights,
+                            const OperandState& state) noexcept {
   if (state.preparation != Preparation::kNone) {
     return invalid(call, "{} is prepared already; expected a view", weights.name);
   }
   const QuantizedState* const quantized = state.quantized ? &*state.quantized : nullptr;
   if (quantized != nullptr) MATCHECK_TRY(check_quantized_layout(call, weights.name, *quantized));
   MATCHECK_TRY(check_layout(call, weights));
-  MATCHECK_TRY(check_factor_memory(call, weights, quantized));
-  MATCHECK_TRY(check_rank(call, weights, 2, 2));
-  const Geometry geometry = {.n = tensor.shape[is_linear ? 0 : 1],
-                             .k = tensor.shape[is_linear ? 1 : 0]};
+  return check_factor_memory(call, weights, quantized);
+}
+
+/// Weights as the right-hand factors that checks will ask for by OperandState::part.
+struct WeightParts {
+  /// Its batch has one axis, or none.
+  Geometry geometry;
+  BatchedMatrix b;
+  /// A row for each part.
+  std::optional<BatchedMatrix> bias;
+};
+
+/// Makes the checksums of a part, and copies its sentinels.
+[[nodiscard]] inline bool encode_part(const Matrix& b, const std::optional<BiasHint>& bias,
+                                      const Encoder::Scratch& scratch, Encoding encoding,
+                                      PreparedChecksums& prepared, Queue& queue) noexcept {
+  static_cast<Checksums&>(encoding) = prepared;
+  const auto hint_for = [&](std::int64_t, std::optional<BiasHint>& hint) {
+    hint = bias;
+    return true;
+  };
+  if (!Encoder(queue, scratch).encode(b, {}, &encoding, hint_for)) return false;
+  const Spread sentinels = sentinel_columns(b.dtype, b.columns, prepared.coefficients.options);
+  if (sentinels.count > 0) {
+    queue.fetch_bytes(sentinels.columns_of(b).transposed(),
+                      const_cast<std::byte*>(prepared.sentinels.at(0, 0)));
+    find_offsets(queue, sentinels.columns_of(b).transposed(), prepared.sentinel_offsets.data(),
+                 scratch.spare);
+  }
+  static_cast<Checksums&>(prepared) = static_cast<const Checksums&>(encoding);
+  prepared.backend_name = queue.backend().name();
+  return queue.finish();
+}
+
+/// Requires weights that passed check_weights, and a valid bias.
+inline Result<PreparedWeights> prepare_parts(Preparation preparation, const Argument& weights,
+                                             OperandState state, const WeightParts& parts,
+                                             const PrepareOptions& options,
+                                             Context& context) noexcept {
+  const DefaultFloatEnvironment environment;
+  const std::string_view call = preparer_of(preparation);
+  const TensorView& tensor = weights.tensor;
+  const QuantizedState* const quantized = state.quantized ? &*state.quantized : nullptr;
+  const Geometry& geometry = parts.geometry;
+  const std::int64_t count = element_count(geometry.batch);
   MATCHECK_TRY(check_is_supported(call, weights, geometry.k, geometry.n, context));
   MATCHECK_TRY(check_probe(call, options.groups, options.probe));
-  MATCHECK_TRY(check_bias_hint(call, options, geometry.n, tensor.device));
-
-  MATCHECK_TRY(check_work(call, static_cast<double>(geometry.k) * static_cast<double>(geometry.n)));
+  MATCHECK_TRY(check_work(call, static_cast<double>(count) * static_cast<double>(geometry.k) *
+                                    static_cast<double>(geometry.n)));
+  constexpr std::int64_t kMostParts = 1 << 20;
+  if (count < 1 || count > kMostParts) {
+    return failure(StatusCode::kUnsupported, call, "{} has {} matrices; expected 1 to 2^20",
+                   weights, count);
+  }
 
   const ProbeOptions probe = ProbeOptions::from(options, tensor.device.kind);
-  const Spread sentinels = sentinel_columns(tensor.dtype, geometry.n, probe);
-  Matrix copy = Matrix::dense(tensor.dtype, sentinels.count, geometry.k);
-  copy.is_on_host = true;
-  PreparedChecksums* home = nullptr;
-  Checksums checksums;
-  std::byte* sentinel_bytes = nullptr;
+  PreparedChecksums* all = nullptr;
   Result<SharedBlock> block = divide_new_block(call, context, [&](Arena& arena) {
-    home = arena.take<PreparedChecksums>(1);
-    checksums = Checksums(arena, tensor.dtype, geometry.k, geometry.n, probe);
-    copy.base = sentinel_bytes = arena.take<std::byte>(copy.rows, copy.row_stride_bytes);
+    all = arena.take<PreparedChecksums>(count);
+    for (std::int64_t part = 0; part < count; ++part) {
+      const Checksums checksums(arena, tensor.dtype, geometry.k, geometry.n, probe);
+      Matrix copy = Matrix::dense(
+          tensor.dtype, sentinel_columns(tensor.dtype, geometry.n, probe).count, geometry.k);
+      copy.is_on_host = true;
+      copy.base = arena.take<std::byte>(copy.rows, copy.row_stride_bytes);
+      if (all == nullptr) continue;
+      PreparedChecksums& prepared = *new (all + part) PreparedChecksums();
+      static_cast<Checksums&>(prepared) = checksums;
+      prepared.b = parts.b.at(part, geometry.batch);
+      prepared.sentinels = copy.transposed();
+    }
   });
   if (!block) return block.status();
   const Argument bias_argument = {"bias", options.bias ? *options.bias : tensor};
@@ -77,41 +122,29 @@ inline Result<PreparedWeights> prepare(Preparation preparation, const Operand& o
   Encoding encoding;
   MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
     scratch = Encoder::Scratch(arena, geometry.k, geometry.n, probe.groups);
-    encoding = Encoding(arena, checksums, /*has_factors=*/false);
+    encoding = Encoding(arena, *all, /*has_factors=*/false);
     if (quantized != nullptr) queue.stream().tiles = TileScratch(arena, geometry.k, probe.groups);
   }));
 
-  PreparedChecksums& prepared = *new (home) PreparedChecksums();
-  prepared.b = as_weights(tensor, geometry, is_linear).first;
-  Problem problem = {.b = {prepared.b}};
-  const Matrix& b = problem.b.first;
+  Problem problem = {.b = parts.b};
   problem.b.first.bind(quantized);
   QuantizedCopies copies;
   copies.read_on_host(problem, queue);
   MATCHECK_TRY(queue.status());
-  const auto hint_for = [&](std::int64_t, std::optional<BiasHint>& hint) {
-    if (options.bias)
-      hint = {as_output(*options.bias, geometry).first, 1 / options.activation_rms,
-              kColumnMaskCeiling};
-    return true;
-  };
-  if (!Encoder(queue, scratch).encode(b, {}, &encoding, hint_for)) return queue.status();
-  if (sentinels.count > 0) {
-    queue.fetch_bytes(sentinels.columns_of(b).transposed(), sentinel_bytes);
-    find_offsets(queue, sentinels.columns_of(b).transposed(), prepared.sentinel_offsets.data(),
-                 scratch.spare);
+  for (std::int64_t part = 0; part < count; ++part) {
+    std::optional<BiasHint> hint;
+    if (parts.bias)
+      hint = {parts.bias->at(part, geometry.batch), 1 / options.activation_rms, kColumnMaskCeiling};
+    if (!encode_part(problem.b.at(part, geometry.batch), hint, scratch, encoding, all[part], queue))
+      return queue.status();
+    if (queue.session() == nullptr) all[part].host_backend = &queue.backend();
   }
-  if (!queue.finish()) return queue.status();
 
-  static_cast<Checksums&>(prepared) = static_cast<const Checksums&>(encoding);
-  prepared.sentinels = copy.transposed();
-  prepared.backend_name = queue.backend().name();
   if (queue.session() == nullptr) {
-    prepared.host_backend = &queue.backend();
     const TensorView memory = quantized != nullptr ? footprint(*quantized) : tensor;
     const ByteRange range = is_empty(memory.shape) ? ByteRange{} : *byte_range(memory);
-    prepared.b_start = static_cast<const std::byte*>(memory.data) + range.begin;
-    prepared.b_bytes = range.end - range.begin;
+    all->b_start = static_cast<const std::byte*>(memory.data) + range.begin;
+    all->b_bytes = range.end - range.begin;
   }
   // A runtime's kernels often have quantised weights in a layout of their own, so those on the host
   // serve the context's device too.
@@ -120,7 +153,7 @@ inline Result<PreparedWeights> prepare(Preparation preparation, const Operand& o
     state.resident_device = accelerator->device();
     Queue device = open_queue(call, context, state.resident_device, {});
     const Result<std::shared_ptr<const void>> resident =
-        copy_to_device(call, prepared, device, context);
+        copy_to_device(call, {all, static_cast<std::size_t>(count)}, device, context);
     if (!resident) return resident.status();
     state.resident = *resident;
   }
@@ -129,13 +162,34 @@ inline Result<PreparedWeights> prepare(Preparation preparation, const Operand& o
   return PreparedWeights(std::move(state), queue.transfers());
 }
 
+inline Result<PreparedWeights> prepare(bool is_linear, const Operand& operand,
+                                       const PrepareOptions& options, Context& context) noexcept {
+  const OperandState& state = operand.detail_state();
+  const Argument weights = {is_linear ? "weight" : "b", state.tensor};
+  const Shape& shape = state.tensor.shape;
+  const Preparation preparation = is_linear           ? Preparation::kForLinear
+                                  : shape.rank() == 3 ? Preparation::kForExperts
+                                                      : Preparation::kForMm;
+  const std::string_view call = preparer_of(preparation);
+  MATCHECK_TRY(check_weights(call, weights, state));
+  MATCHECK_TRY(check_rank(call, weights, 2, is_linear ? 2 : 3));
+  const int last = shape.rank() - 1;
+  const Geometry geometry = {.batch = last == 2 ? Shape{shape[0]} : Shape{},
+                             .n = shape[is_linear ? 0 : last],
+                             .k = shape[is_linear ? 1 : last - 1]};
+  MATCHECK_TRY(check_bias_hint(call, options, geometry.n, state.tensor.device));
+  WeightParts parts = {geometry, as_weights(state.tensor, geometry, is_linear), std::nullopt};
+  if (options.bias) parts.bias = as_output(*options.bias, geometry);
+  return prepare_parts(preparation, weights, state, parts, options, context);
+}
+
 }  // namespace matcheck::detail::inline MATCHECK_MODE
 
 namespace matcheck::inline MATCHECK_MODE {
 
 MATCHECK_API Result<PreparedWeights> prepare_mm(const Operand& b, const PrepareOptions& options,
                                                 Context& context) noexcept {
-  return detail::prepare(detail::Preparation::kForMm, b, options, context);
+  return detail::prepare(/*is_linear=*/false, b, options, context);
 }
 
 MATCHECK_API Result<PreparedWeights> prepare_mm(const Operand& b,
@@ -147,13 +201,27 @@ MATCHECK_API Result<PreparedWeights> prepare_mm(const Operand& b,
 MATCHECK_API Result<PreparedWeights> prepare_linear(const Operand& weight,
                                                     const PrepareOptions& options,
                                                     Context& context) noexcept {
-  return detail::prepare(detail::Preparation::kForLinear, weight, options, context);
+  return detail::prepare(/*is_linear=*/true, weight, options, context);
 }
 
 MATCHECK_API Result<PreparedWeights> prepare_linear(const Operand& weight,
                                                     const PrepareOptions& options) noexcept {
   Context context;
   return prepare_linear(weight, options, context);
+}
+
+MATCHECK_API Result<PreparedWeights> prepare_convolution(const Operand& /*weight*/,
+                                                         const ConvolutionOptions& /*convolution*/,
+                                                         const PrepareOptions& /*options*/,
+                                                         Context& /*context*/) noexcept {
+  return detail::invalid("prepare_convolution", "it has no lowering; expected another operation");
+}
+
+MATCHECK_API Result<PreparedWeights> prepare_convolution(const Operand& weight,
+                                                         const ConvolutionOptions& convolution,
+                                                         const PrepareOptions& options) noexcept {
+  Context context;
+  return prepare_convolution(weight, convolution, options, context);
 }
 
 }  // namespace matcheck::inline MATCHECK_MODE

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "matcheck/args/operand.h"
+#include "matcheck/args/operation_options.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/context.h"
 #include "matcheck/core/status.h"
@@ -60,8 +61,8 @@ class PreparedWeights {
 
 inline namespace MATCHECK_MODE {
 
-/// Prepares `b`, of shape [k, n], for mm, addmm and matmul. It reads `b` about twice, and
-/// decodes a quantised one a tile at a time.
+/// Prepares `b`, of shape [k, n], for mm, addmm and matmul, or [experts, k, n] for grouped_mm. It
+/// reads `b` about twice, and decodes a quantised one a tile at a time.
 MATCHECK_API Result<PreparedWeights> prepare_mm(const Operand& b, const PrepareOptions& options,
                                                 Context& context) noexcept;
 MATCHECK_API Result<PreparedWeights> prepare_mm(const Operand& b,
@@ -73,6 +74,15 @@ MATCHECK_API Result<PreparedWeights> prepare_linear(const Operand& weight,
                                                     Context& context) noexcept;
 MATCHECK_API Result<PreparedWeights> prepare_linear(const Operand& weight,
                                                     const PrepareOptions& options = {}) noexcept;
+
+/// Prepares a convolution's weight. Of `convolution`, only `groups` and `transposed` matter.
+MATCHECK_API Result<PreparedWeights> prepare_convolution(const Operand& weight,
+                                                         const ConvolutionOptions& convolution,
+                                                         const PrepareOptions& options,
+                                                         Context& context) noexcept;
+MATCHECK_API Result<PreparedWeights> prepare_convolution(
+    const Operand& weight, const ConvolutionOptions& convolution = {},
+    const PrepareOptions& options = {}) noexcept;
 
 }  // namespace MATCHECK_MODE
 }  // namespace matcheck

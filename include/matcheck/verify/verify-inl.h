@@ -6,6 +6,7 @@
 #include "matcheck/args/detail/output_rules.h"
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
+#include "matcheck/verify/detail/composite_check.h"
 #include "matcheck/verify/detail/device_check.h"
 #include "matcheck/verify/detail/factor_range.h"
 #include "matcheck/verify/detail/lowered_call.h"
@@ -28,8 +29,11 @@ MATCHECK_PASSING_PATH inline Report verify_call(const Call& call, const TensorVi
     report.verdict = Verdict::kError;
     return false;
   };
-  if (succeeds(lowered.lower(call, output, quantized, options, context,
-                             environment.caller_flushes(), report))) {
+  if (call.details != nullptr) [[unlikely]] {
+    succeeds(check_composite(
+        {call, output, quantized, options, context, environment.caller_flushes(), report}));
+  } else if (succeeds(lowered.lower(call, output, quantized, options, context,
+                                    environment.caller_flushes(), report))) {
     const Check check = lowered.check(call, options, report);
     Queue& queue = *lowered.queue;
     succeeds(queue.session() == nullptr

@@ -67,7 +67,10 @@ class Keywords {
         .read("reduced_partials", field.reduced_partials)
         .read("flush_to_zero", field.flush_to_zero)
         .read("accumulator_run", field.accumulator_run)
-        .read("casts_to_f16", field.casts_to_f16);
+        .read("casts_to_f16", field.casts_to_f16)
+        .read("rounds_scores", field.rounds_scores)
+        .read("rounds_taps", field.rounds_taps)
+        .read("uses_winograd", field.uses_winograd);
   }
 
   template <class Field>
@@ -87,7 +90,9 @@ class Keywords {
                                  : std::is_unsigned_v<T>       ? "an integer from 0 to 2**64 - 1"
                                  : std::is_integral_v<T>       ? "an integer within range"
                                  : std::is_floating_point_v<T> ? "a number"
-                                                               : "a string";
+                                 : std::is_same_v<T, std::pair<std::int64_t, std::int64_t>>
+                                     ? "a pair of integers"
+                                     : "a string";
     throw nb::type_error(
         (std::string(key) + " is " + nb::repr(value).c_str() + "; expected " + expected).c_str());
   }

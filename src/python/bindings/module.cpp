@@ -6,6 +6,8 @@
 
 #include "matcheck/backend/ascend.h"
 #include "matcheck/backend/cuda.h"
+#include "python/bindings/attention.h"
+#include "python/bindings/convolution.h"
 #include "python/bindings/interrupt.h"
 #include "python/bindings/keywords.h"
 #include "python/bindings/operands.h"
@@ -68,10 +70,22 @@ void bind_operands(nb::module_& module) {
   nb::class_<Expectation>(module, "Expectation")
       .def_prop_ro("size_bytes", [](const Expectation& x) { return x.size_bytes(); });
   module.attr("OPERATIONS") =
-      tuple_of(kNames<OperationKind>, [](std::string_view name) { return name; });
+      tuple_of(library_names<OperationKind::kLinear>(), [](std::string_view name) { return name; });
   const nb::class_<Product> product(module, "Product");
   module.def("make_product", make_product, "kind"_a, "a"_a, "b"_a, "bias"_a.none(), "alpha"_a,
              "beta"_a);
+  module.def("make_grouped_mm", [](nb::handle a, nb::handle b, nb::handle offsets) {
+    return Product{grouped_mm(operand_of(a), operand_of(b), *tensor_of(offsets)),
+                   nb::make_tuple(a, b, offsets)};
+  });
+  module.def("make_scaled", [](const Product& x, nb::handle factors) {
+    return Product{scaled(x.operation, *tensor_of(factors)), nb::make_tuple(x.owners, factors)};
+  });
+  module.def("make_activated", [](const Product& x, std::string_view name) {
+    return Product{activated(x.operation, named<Activation>("the activation", name)), x.owners};
+  });
+  bind_attention(module);
+  bind_convolution(module);
 
   module.def("output_shape", [](const Product& x, std::string_view rules) {
     return to_python(value_of(output_shape(x.operation, named<ArgRules>("rules", rules))));
@@ -89,7 +103,8 @@ void bind_verification(nb::module_& module) {
     Keywords(given).read_verify(options).read("diagnose", diagnoses).refuse_others();
     const Report report =
         without_gil([&] { return verify(x.operation, output.tensor, options, context); });
-    if (!diagnoses || report.verdict != Verdict::kFail) return to_python(report);
+    if (!diagnoses || report.verdict != Verdict::kFail || x.operation.detail_state().details)
+      return to_python(report);
     return to_python(
         report, without_gil([&] { return diagnose(report, x.operation, output.tensor, context); }));
   });

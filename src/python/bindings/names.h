@@ -42,7 +42,11 @@ static_assert(kNames<DType>.size() == detail::kDTypeFacts.size());
 template <>
 inline constexpr auto kNames<DeviceKind> = library_names<DeviceKind::kAscend>();
 template <>
-inline constexpr auto kNames<OperationKind> = library_names<OperationKind::kLinear>();
+inline constexpr auto kNames<OperationKind> = library_names<OperationKind::kAttention>();
+template <>
+inline constexpr auto kNames<Activation> = names("relu", "gelu", "gelu_tanh", "silu");
+template <>
+inline constexpr auto kNames<CausalAlign> = names("top_left", "bottom_right");
 template <>
 inline constexpr auto kNames<ArgRules> = names("pytorch", "executorch");
 template <>

@@ -69,17 +69,21 @@ struct Product {
   nb::tuple owners;
 };
 
+inline Operand operand_of(nb::handle factor) {
+  if (nb::isinstance<Prepared>(factor)) return nb::cast<const Prepared&>(factor).weights;
+  return nb::cast<const View&>(factor).tensor;
+}
+
+inline std::optional<TensorView> tensor_of(nb::handle view) {
+  return tensor_of(view.is_none() ? nullptr : nb::cast<const View*>(view));
+}
+
 inline Product make_product(std::string_view kind, nb::handle a, nb::handle b, nb::handle bias,
                             double alpha, double beta) {
-  const auto operand = [](nb::handle factor) -> Operand {
-    if (nb::isinstance<Prepared>(factor)) return nb::cast<const Prepared&>(factor).weights;
-    return nb::cast<const View&>(factor).tensor;
-  };
-  return {Operation({named<OperationKind>("the operation", kind),
-                     operand(a),
-                     operand(b),
-                     tensor_of(bias.is_none() ? nullptr : nb::cast<const View*>(bias)),
-                     {alpha, beta}}),
+  const auto plain = named<OperationKind>("the operation", kind);
+  if (plain > OperationKind::kLinear)
+    throw nb::value_error("the operation has more arguments; expected it from its own function");
+  return {Operation({plain, operand_of(a), operand_of(b), tensor_of(bias), {alpha, beta}}),
           nb::make_tuple(a, b, bias)};
 }
 

@@ -52,7 +52,9 @@ inline nb::object to_python(const Arithmetic& x) {
       "accumulator"_a = x.accumulator ? nb::cast(python_name(*x.accumulator)) : nb::none(),
       "accumulator_bits"_a = x.accumulator_bits, "truncates"_a = x.truncates,
       "reduced_partials"_a = x.reduced_partials, "flush_to_zero"_a = x.flush_to_zero,
-      "accumulator_run"_a = x.accumulator_run, "casts_to_f16"_a = x.casts_to_f16);
+      "accumulator_run"_a = x.accumulator_run, "casts_to_f16"_a = x.casts_to_f16,
+      "rounds_scores"_a = x.rounds_scores, "rounds_taps"_a = x.rounds_taps,
+      "uses_winograd"_a = x.uses_winograd);
 }
 
 inline nb::object to_python(const Diagnosis& x) {

@@ -11,17 +11,22 @@ from importlib.metadata import version as _version
 from types import ModuleType as _ModuleType
 
 from matcheck._assertions import assert_close, assert_verified
+from matcheck._attention import attention
 from matcheck._compare import asum, compare, query_precision_bound, relative_l2, rounding_error
+from matcheck._convolution import convolution, prepare_convolution
 from matcheck._operations import (
     Operation,
+    activated,
     addmm,
     baddbmm,
     bmm,
     check_args,
+    grouped_mm,
     linear,
     matmul,
     mm,
     output_shape,
+    scaled,
 )
 from matcheck._pending import Pending, collect, enqueue_compare, enqueue_verify
 from matcheck._prepared import PreparedWeights, prepare_linear, prepare_mm
@@ -54,27 +59,33 @@ __all__ = [
     "TorchNpuReport",
     "Transfers",
     "Verdict",
+    "activated",
     "addmm",
     "assert_close",
     "assert_verified",
     "asum",
+    "attention",
     "baddbmm",
     "bmm",
     "check_args",
     "collect",
     "compare",
+    "convolution",
     "enqueue_compare",
     "enqueue_verify",
     "expect",
+    "grouped_mm",
     "linear",
     "matmul",
     "mm",
     "output_shape",
+    "prepare_convolution",
     "prepare_linear",
     "prepare_mm",
     "query_precision_bound",
     "relative_l2",
     "rounding_error",
+    "scaled",
     "torch_npu_checksum",
     "verify",
 ]

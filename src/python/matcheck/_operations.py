@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from matcheck import _core
 from matcheck._options import Rules
@@ -10,6 +10,7 @@ from matcheck._prepared import PreparedWeights
 from matcheck._tensors import Tensor, require_tensor, view, view_if_given
 
 Weights: TypeAlias = Tensor | PreparedWeights
+Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,21 +34,52 @@ class Operation:
             if not isinstance(scalar, float | int | Real):
                 raise TypeError(f"{name} is a {type(scalar).__name__}; expected a real number")
 
+    def _lower(self) -> _core.Product:
+        return _core.make_product(
+            self.kind,
+            view("a", self.a),
+            operand("b", self.b),
+            view_if_given("bias", self.bias),
+            float(self.alpha),
+            float(self.beta),
+        )
 
-def lower(operation: Operation) -> _core.Product:
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _GroupedMm(Operation):
+    offsets: Tensor
+
+    def _lower(self) -> _core.Product:
+        offsets = view("offsets", self.offsets)
+        return _core.make_grouped_mm(view("a", self.a), operand("b", self.b), offsets)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Epilogue(Operation):
+    inner: Operation
+    step: Tensor | str
+    """Factors, or the name of an activation."""
+
+    def _lower(self) -> _core.Product:
+        if isinstance(self.step, str):
+            return _core.make_activated(self.inner._lower(), self.step)
+        return _core.make_scaled(self.inner._lower(), view("factors", self.step))
+
+
+def operand(name: str, x: Weights) -> _core.View | _core.Prepared:
+    return x._operand() if isinstance(x, PreparedWeights) else view(name, x)
+
+
+def _require_operation(operation: Operation) -> None:
     if not isinstance(operation, Operation):
         raise TypeError(
             f"the operation is a {type(operation).__name__}; expected one like mm(a, b)"
         )
-    b = operation.b
-    return _core.make_product(
-        operation.kind,
-        view("a", operation.a),
-        b._operand() if isinstance(b, PreparedWeights) else view("b", b),
-        view_if_given("bias", operation.bias),
-        float(operation.alpha),
-        float(operation.beta),
-    )
+
+
+def lower(operation: Operation) -> _core.Product:
+    _require_operation(operation)
+    return operation._lower()
 
 
 def mm(a: Tensor, b: Weights) -> Operation:
@@ -82,6 +114,36 @@ def baddbmm(
 def linear(input: Tensor, weight: Weights, bias: Tensor | None = None) -> Operation:
     """input @ weight.T + bias. `weight` may come from `prepare_linear`."""
     return Operation("linear", input, weight, bias)
+
+
+def grouped_mm(a: Tensor, b: Weights, offsets: Tensor) -> Operation:
+    """(m, k) x (experts, k, n), where `offsets` holds the end of each expert's rows.
+
+    Later rows are not judged. `b` may come from `prepare_mm`.
+    """
+    require_tensor("offsets", offsets)
+    return _GroupedMm("grouped_mm", a, b, offsets=offsets)
+
+
+def _followed_by(inner: Operation, step: Tensor | str) -> Operation:
+    _require_operation(inner)
+    return _Epilogue(
+        inner.kind, inner.a, inner.b, inner.bias, inner.alpha, inner.beta, inner=inner, step=step
+    )
+
+
+def scaled(op: Operation, factors: Tensor) -> Operation:
+    """The result of `op` times factors that broadcast to it, such as (m, 1) or (n,)."""
+    require_tensor("factors", factors)
+    return _followed_by(op, factors)
+
+
+def activated(op: Operation, activation: Activation) -> Operation:
+    """A function of the result of `op`. No checksum survives it, so its rows are recomputed."""
+    if activation not in get_args(Activation):
+        names = ", ".join(get_args(Activation))
+        raise ValueError(f"activation is {activation!r}; expected one of {names}")
+    return _followed_by(op, activation)
 
 
 def output_shape(operation: Operation, *, rules: Rules = "pytorch") -> tuple[int, ...]:

@@ -24,6 +24,9 @@ class Arithmetic:
     flush_to_zero: bool = False
     accumulator_run: int = 0
     casts_to_f16: bool = False
+    rounds_scores: bool = False
+    rounds_taps: bool = False
+    uses_winograd: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,22 +11,38 @@ namespace matcheck::detail {
 /// An operation's arguments, under the names that messages use for them.
 struct Call {
   Call(OperationKind operation_kind, const OperandState& a_operand, const OperandState& b_operand,
-       const std::optional<TensorView>& bias_tensor, Scalars factors) noexcept
+       const std::optional<TensorView>& bias_tensor, Scalars factors,
+       const OperationDetails* operation_details = nullptr) noexcept
       : kind(operation_kind),
         scalars(factors),
         input(a_operand),
         weights(b_operand),
+        details(operation_details),
         name(name_of(kind)),
-        a{is_linear() ? "input" : "a", input.tensor},
-        b{is_linear() ? "weight" : "b", weights.tensor} {
-    if (bias_tensor) bias.emplace(Argument{"bias", *bias_tensor});
+        a{kind == OperationKind::kAttention ? "query"
+          : has_weight()                    ? "input"
+                                            : "a",
+          input.tensor},
+        b{kind == OperationKind::kAttention ? "key"
+          : has_weight()                    ? "weight"
+                                            : "b",
+          weights.tensor} {
+    if (bias_tensor)
+      bias.emplace(
+          Argument{kind == OperationKind::kAttention ? "attn_mask" : "bias", *bias_tensor});
   }
   explicit Call(const OperationState& state) noexcept
-      : Call(state.kind, state.a.detail_state(), state.b.detail_state(), state.bias,
-             state.scalars) {}
+      : Call(state.kind, state.a.detail_state(), state.b.detail_state(), state.bias, state.scalars,
+             state.details ? &*state.details : nullptr) {}
   explicit Call(const Operation& operation) noexcept : Call(operation.detail_state()) {}
 
   [[nodiscard]] bool is_linear() const noexcept { return kind == OperationKind::kLinear; }
+  [[nodiscard]] bool has_weight() const noexcept {
+    return is_linear() || kind == OperationKind::kConvolution;
+  }
+  [[nodiscard]] bool has_epilogue() const noexcept {
+    return details != nullptr && details->epilogue.count > 0;
+  }
   [[nodiscard]] bool reads_bias() const noexcept { return bias && scalars.beta != 0; }
   /// Null unless the bias is read.
   [[nodiscard]] const Argument* read_bias() const noexcept {
@@ -60,6 +76,8 @@ struct Call {
   Scalars scalars;
   const OperandState& input;
   const OperandState& weights;
+  /// Null for a plain product.
+  const OperationDetails* details;
   std::string_view name;
   Argument a;
   Argument b;

@@ -24,23 +24,37 @@ constexpr bool can_store_product(DType a, DType b, DType output) noexcept {
   return size_bytes(output) > size_bytes(a) || output == a || output == b;
 }
 
+constexpr std::string_view preparer_of(Preparation preparation) noexcept {
+  return preparation == Preparation::kForLinear        ? "prepare_linear"
+         : preparation == Preparation::kForConvolution ? "prepare_convolution"
+                                                       : "prepare_mm";
+}
+
 inline Status check_preparation(const Call& call) noexcept {
   if (call.input.preparation != Preparation::kNone) {
     return invalid(call.name, "{} is prepared; expected a plain view, since only {} can be",
                    call.a.name, call.b.name);
   }
   const Preparation preparation = call.weights.preparation;
-  const Preparation fitting = call.is_linear() ? Preparation::kForLinear : Preparation::kForMm;
+  const Preparation fitting = call.is_linear()                         ? Preparation::kForLinear
+                              : call.kind == OperationKind::kGroupedMm ? Preparation::kForExperts
+                              : call.kind == OperationKind::kConvolution
+                                  ? Preparation::kForConvolution
+                                  : Preparation::kForMm;
   if (preparation == Preparation::kNone || preparation == fitting) return {};
-  const std::string_view wanted = call.is_linear() ? "prepare_linear" : "prepare_mm";
   if (preparation == Preparation::kFailed) {
     return invalid(call.name,
                    "{} comes from a failed prepare call or was moved from; expected a "
                    "successful {}",
-                   call.b.name, wanted);
+                   call.b.name, preparer_of(fitting));
+  }
+  if (preparer_of(preparation) == preparer_of(fitting)) {
+    return invalid(call.name, "{} is prepared for {}; expected a prepared tensor of rank {}",
+                   call.b, fitting == Preparation::kForMm ? "grouped_mm" : "mm",
+                   fitting == Preparation::kForMm ? 2 : 3);
   }
   return invalid(call.name, "{} comes from {}; expected weights from {}", call.b,
-                 call.is_linear() ? "prepare_mm" : "prepare_linear", wanted);
+                 preparer_of(preparation), preparer_of(fitting));
 }
 
 inline Status check_rank(std::string_view call, const Argument& argument, int lowest,
@@ -61,7 +75,8 @@ inline Status check_ranks(const Call& call) noexcept {
   }
   const int rank = kind == OperationKind::kBmm || kind == OperationKind::kBaddbmm ? 3 : 2;
   MATCHECK_TRY(check_rank(call.name, call.a, rank, rank));
-  return check_rank(call.name, call.b, rank, rank);
+  const int rank_of_b = kind == OperationKind::kGroupedMm ? 3 : rank;
+  return check_rank(call.name, call.b, rank_of_b, rank_of_b);
 }
 
 inline bool is_int32_value(double value) noexcept {
@@ -113,7 +128,8 @@ inline Result<Shape> product_shape(const Call& call) noexcept {
 
   Shape shape;
   const bool broadcasts = call.kind == OperationKind::kMatmul || call.is_linear();
-  for (int from_end = std::max(a.rank(), b.rank()); from_end > 2; --from_end) {
+  const int rank = call.kind == OperationKind::kGroupedMm ? 2 : std::max(a.rank(), b.rank());
+  for (int from_end = rank; from_end > 2; --from_end) {
     const std::int64_t in_a = from_end <= a.rank() ? a[a.rank() - from_end] : 1;
     const std::int64_t in_b = from_end <= b.rank() ? b[b.rank() - from_end] : 1;
     if (in_a != in_b && !(broadcasts && (in_a == 1 || in_b == 1))) {
@@ -144,6 +160,19 @@ inline Status check_broadcast(std::string_view call, const Argument& bias,
                  ShapeText{output});
 }
 
+inline Status check_offsets(const Call& call) noexcept {
+  const Argument offsets = {"offsets", call.details->third};
+  MATCHECK_TRY(check_layout(call.name, offsets));
+  MATCHECK_TRY(check_device(call.name, offsets, call.a.tensor.device));
+  if (offsets.tensor.dtype != DType::kI32 && offsets.tensor.dtype != DType::kI64) {
+    return invalid(call.name, "{} has dtype {}; expected i32 or i64", offsets,
+                   name_of(offsets.tensor.dtype));
+  }
+  if (offsets.tensor.shape == Shape{call.b.tensor.shape[0]}) return {};
+  return invalid(call.name, "{} has the wrong shape; expected [{}], an end for each expert of {}",
+                 offsets, call.b.tensor.shape[0], call.b);
+}
+
 /// Checks all that can be known without data or an output, and returns the output's shape.
 inline Result<Shape> check_inputs(const Call& call) noexcept {
   MATCHECK_TRY(check_preparation(call));
@@ -163,6 +192,7 @@ inline Result<Shape> check_inputs(const Call& call) noexcept {
   }
   MATCHECK_TRY(check_ranks(call));
   MATCHECK_TRY(check_dtypes(call));
+  if (call.kind == OperationKind::kGroupedMm) MATCHECK_TRY(check_offsets(call));
   Result<Shape> shape = product_shape(call);
   if (!shape || !call.bias) return shape;
   // PyTorch's linear takes a vector for a matrix of one row, and so takes a bias of one row too,
@@ -185,6 +215,8 @@ inline Status check_input_memory(const Call& call) noexcept {
   if (!call.weights.detached) {
     MATCHECK_TRY(check_factor_memory(call.name, call.b, call.quantized_b()));
   }
+  if (call.kind == OperationKind::kGroupedMm)
+    return check_memory(call.name, {"offsets", call.details->third});
   return call.bias ? check_memory(call.name, *call.bias) : Status();
 }
 

@@ -35,7 +35,6 @@ struct alignas(kAlignment) LayerState {
   const std::string name;
   /// Empty for a layer without weights.
   std::vector<PreparedWeights> probes;
-  bool is_linear = false;
 
   std::atomic<std::uint64_t> calls = 0;
   std::atomic<std::uint64_t> turns = 0;

@@ -57,13 +57,13 @@ class DeviceCheck {
       return check_in_panels(check_, queue_, context, report);
 
     plan.describe(report);
-    ReportBuilder builder(report, check_.options.max_findings);
+    ReportBuilder builder(report, check_.options.max_findings, check_.first_position);
     conclude_device_screen(plan, geometry.n, coefficients, recomputes_, entry_.totals, builder);
     if (screens_ && check_.options.depth == Depth::kExhaustive)
       builder.add_doubt(Doubt::kUnconfirmedSuspect, 0);
     const std::int64_t cleared = check_.choice.products.count * check_.choice.rows.count - suspects;
     queue_.count_judged(cleared * geometry.n);
-    report.suspect_rows = suspects;
+    report.suspect_rows += suspects;
     if (suspects > 0 && !confirms) {
       builder.conclude();
       return judge_copies(context, report);
@@ -106,12 +106,13 @@ class DeviceCheck {
   /// For suspects that cannot all be recomputed. It reuses the scratch memory.
   Status judge_copies(Context& context, Report& report) noexcept {
     const std::int64_t held = entry_.counts.held;
+    const std::int64_t suspect_rows = report.suspect_rows;
     RingCopy rows;
     MATCHECK_TRY(rows.gather(check_.call, problem_, {slots_, static_cast<std::size_t>(held)},
                              queue_, context));
     MATCHECK_TRY(rows.judge(0, held, check_.call, check_.weights, check_.plan, check_.options,
-                            queue_, context, report));
-    report.suspect_rows = held;
+                            queue_, context, report, check_.first_position));
+    report.suspect_rows = suspect_rows;
     return {};
   }
 

@@ -57,13 +57,7 @@ class LoweredCall {
     return options.depth == Depth::kExhaustive ? "Depth::kExhaustive" : unsupported_reason;
   }
 
-  Problem problem;
-  std::optional<Queue> queue;
-  const Plan* plan = nullptr;
-  /// On a device: why it cannot screen these tensors; empty if they can.
-  std::string_view unsupported_reason;
-
- private:
+  /// The rest of `lower`, once the problem is set. The plan is kept in `layer` unless that is null.
   MATCHECK_RARE Status open_and_plan(const Call& call, const TensorView& tensor,
                                      const PreparedChecksums* layer, const VerifyOptions& options,
                                      const Context& context, bool caller_flushes) noexcept {
@@ -97,6 +91,13 @@ class LoweredCall {
     return {};
   }
 
+  Problem problem;
+  std::optional<Queue> queue;
+  const Plan* plan = nullptr;
+  /// On a device: why it cannot screen these tensors; empty if they can.
+  std::string_view unsupported_reason;
+
+ private:
   std::optional<Plan> own_plan_;
 };
 

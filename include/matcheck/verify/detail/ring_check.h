@@ -56,7 +56,7 @@ class RingCopy {
   /// weights and the budget are there.
   Status judge(std::int64_t first, std::int64_t end, std::string_view call,
                const OperandState& weights, const Plan& plan, VerifyOptions options, Queue& queue,
-               Context& context, Report& report) noexcept {
+               Context& context, Report& report, std::int64_t first_position = 0) noexcept {
     const std::int64_t n = row_.geometry.n;
     const double rms_of_cleared_rows = report.output_rms;
     options.row_share = 1;
@@ -67,9 +67,9 @@ class RingCopy {
       const bool recomputes =
           !weights.detached && options.max_recomputed_elements - report.recomputed_elements >= n;
       options.depth = recomputes ? Depth::kExhaustive : Depth::kScreen;
-      MATCHECK_TRY(check_in_panels(
-          {call, row_, weights, plan, options, choose_rows(1, 1, options), slot(index).row * n},
-          queue, context, report));
+      MATCHECK_TRY(check_in_panels({call, row_, weights, plan, options, choose_rows(1, 1, options),
+                                    first_position + slot(index).row * n},
+                                   queue, context, report));
     }
     if (rms_of_cleared_rows > 0) report.output_rms = rms_of_cleared_rows;
     return {};
@@ -79,13 +79,6 @@ class RingCopy {
   [[nodiscard]] Problem& problem() noexcept { return row_; }
 
  private:
-  /// Changed weights would be found again with every row.
-  [[nodiscard]] static bool has_ended(const Report& report) noexcept {
-    return report.stopped_early ||
-           (!report.findings.empty() &&
-            report.findings[report.findings.size() - 1].kind == FindingKind::kOperandChanged);
-  }
-
   Status make_room(std::string_view call, const Problem& problem, std::int64_t rows,
                    const Context& context) noexcept {
     DeviceArena measure;

@@ -11,8 +11,7 @@
 #include <string_view>
 
 #include "matcheck/args/check_args.h"
-#include "matcheck/args/detail/input_rules.h"
-#include "matcheck/args/detail/output_rules.h"
+#include "matcheck/args/detail/operation_rules.h"
 #include "matcheck/backend/detail/select_backend.h"
 #include "matcheck/core/config.h"
 #include "matcheck/verify/detail/bounds/precision.h"
@@ -124,6 +123,19 @@ inline Status check_work(const Call& call, const Problem& problem, Depth depth,
   return check_work(call.name, products * m * per_row + reads_of_b * k * n);
 }
 
+/// Completes a problem, if it can be checked.
+inline Status lower_output(const Call& call, const TensorView& output,
+                           const QuantizedState* quantized, const VerifyOptions& options,
+                           const Context& context, Problem& problem) noexcept {
+  MATCHECK_TRY(
+      check_is_supported(call.name, call.b, problem.geometry.k, problem.geometry.n, context));
+  MATCHECK_TRY(check_has_backend(call.name, call.a, context));
+  MATCHECK_TRY(check_output_is_supported(call.name, output));
+  problem.c = as_output(output, problem.geometry);
+  problem.c.first.bind(quantized);
+  return check_work(call, problem, options.depth, /*reads_c=*/true);
+}
+
 /// Checks a call whose operands are at hand, and lowers it. With `quantized`, `output` is its
 /// as_decoded().
 MATCHECK_RARE inline Status lower_checked(const Call& call, const TensorView& output,
@@ -139,13 +151,7 @@ MATCHECK_RARE inline Status lower_checked(const Call& call, const TensorView& ou
                    *call.bias);
   }
   problem = lower_inputs(call, output.shape);
-  MATCHECK_TRY(
-      check_is_supported(call.name, call.b, problem.geometry.k, problem.geometry.n, context));
-  MATCHECK_TRY(check_has_backend(call.name, call.a, context));
-  MATCHECK_TRY(check_output_is_supported(call.name, output));
-  problem.c = as_output(output, problem.geometry);
-  problem.c.first.bind(quantized);
-  return check_work(call, problem, options.depth, /*reads_c=*/true);
+  return lower_output(call, output, quantized, options, context, problem);
 }
 
 inline Status check_report_is_about(std::string_view call, const Report& report,

@@ -11,6 +11,13 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
+/// Whether more rows could add nothing. Changed weights would be found again with each.
+inline bool has_ended(const Report& report) noexcept {
+  return report.stopped_early ||
+         (!report.findings.empty() &&
+          report.findings[report.findings.size() - 1].kind == FindingKind::kOperandChanged);
+}
+
 /// Gathers the results of a check's tests into its report. Positions count the output's elements in
 /// row-major order.
 class ReportBuilder {

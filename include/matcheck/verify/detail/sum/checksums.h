@@ -111,7 +111,8 @@ struct DeviceChecksums {
   Matrix sentinels;
 };
 
-/// The start of the block that prepared weights share. Its pointers lead further into that block.
+/// The block that prepared weights share starts with one of these for each of their matrices. Its
+/// pointers lead further into that block.
 struct PreparedChecksums : Checksums {
   /// The weights as [k, n], and the memory that they span.
   Matrix b;
@@ -131,7 +132,8 @@ struct PreparedChecksums : Checksums {
 /// problem has no terms, whatever the weights hold.
 inline const PreparedChecksums* prepared_checksums(const OperandState& weights,
                                                    std::int64_t k) noexcept {
-  return weights.checksums && k > 0 ? &weights.checksums.front<PreparedChecksums>() : nullptr;
+  return weights.checksums && k > 0 ? &weights.checksums.front<PreparedChecksums>() + weights.part
+                                    : nullptr;
 }
 
 /// Prepared weights keep their own probe.

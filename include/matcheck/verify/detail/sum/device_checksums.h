@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <string_view>
 
 #include "matcheck/backend/detail/queue.h"
@@ -14,37 +15,49 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-/// Sets `checksums.on_device`, and returns the memory that it refers to.
+/// Sets the parts' `on_device`, and returns the memory that they refer to.
 inline Result<std::shared_ptr<const void>> copy_to_device(std::string_view call,
-                                                          PreparedChecksums& checksums,
+                                                          std::span<PreparedChecksums> parts,
                                                           Queue& queue, Context& context) noexcept {
-  const ChecksumTable& table = checksums.table;
-  DeviceChecksums copy = {Matrix::lines(DType::kF32, 1, checksums.coefficients.columns),
-                          Matrix::lines(table.dtype, table.groups + 1, table.depth),
-                          checksums.sentinels};
-  copy.sentinels.is_on_host = false;
-  const auto coefficient_bytes = static_cast<std::size_t>(copy.coefficients.row_stride_bytes);
-  const auto sentinel_bytes =
-      static_cast<std::size_t>(copy.sentinels.columns * copy.sentinels.column_stride_bytes);
+  const auto bytes_of = [](const Matrix& sentinels) {
+    return sentinels.columns * sentinels.column_stride_bytes;
+  };
   std::byte* image = nullptr;
   std::size_t bytes = 0;
   MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) {
-    image = arena.take<std::byte>(copy.coefficients.row_stride_bytes);
-    copy.table.offset_bytes = static_cast<std::int64_t>(arena.used_bytes());
-    arena.take<std::byte>(copy.table.rows, copy.table.row_stride_bytes);
-    copy.sentinels.offset_bytes = static_cast<std::int64_t>(arena.used_bytes());
-    arena.take<std::byte>(static_cast<std::int64_t>(sentinel_bytes) + 1);
+    const auto place = [&](Matrix& x, std::int64_t size) {
+      x.offset_bytes = static_cast<std::int64_t>(arena.used_bytes());
+      x.is_on_host = false;
+      std::byte* const memory = arena.take<std::byte>(size + 1);
+      if (x.offset_bytes == 0) image = memory;
+    };
+    for (PreparedChecksums& part : parts) {
+      DeviceChecksums& copy = part.on_device;
+      copy = {Matrix::lines(DType::kF32, 1, part.coefficients.columns),
+              Matrix::lines(part.table.dtype, part.table.groups + 1, part.table.depth),
+              part.sentinels};
+      place(copy.coefficients, copy.coefficients.row_stride_bytes);
+      place(copy.table, copy.table.rows * copy.table.row_stride_bytes);
+      place(copy.sentinels, bytes_of(copy.sentinels));
+    }
     bytes = arena.used_bytes();
   }));
   std::memset(image, 0, bytes);
-  std::memcpy(image, checksums.coefficients.values, coefficient_bytes);
-  table.write_lines(image + copy.table.offset_bytes);
-  std::memcpy(image + copy.sentinels.offset_bytes, checksums.sentinels.base, sentinel_bytes);
+  for (const PreparedChecksums& part : parts) {
+    const DeviceChecksums& copy = part.on_device;
+    std::memcpy(image + copy.coefficients.offset_bytes, part.coefficients.values,
+                static_cast<std::size_t>(copy.coefficients.row_stride_bytes));
+    part.table.write_lines(image + copy.table.offset_bytes);
+    std::memcpy(image + copy.sentinels.offset_bytes, part.sentinels.base,
+                static_cast<std::size_t>(bytes_of(copy.sentinels)));
+  }
 
   std::shared_ptr<const void> memory = queue.session()->store({image, bytes}, queue.stream());
   if (!memory) return queue.status();
-  copy.coefficients.base = copy.table.base = copy.sentinels.base = memory.get();
-  checksums.on_device = copy;
+  for (PreparedChecksums& part : parts) {
+    DeviceChecksums& copy = part.on_device;
+    copy.coefficients.base = copy.table.base = copy.sentinels.base = memory.get();
+  }
   return memory;
 }
 

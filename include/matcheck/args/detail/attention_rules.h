@@ -1,0 +1,19 @@
+#pragma once
+
+// The argument rules of attention.
+
+#include "matcheck/args/detail/output_rules.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+inline Result<Shape> attention_shape(const Call& call) noexcept {
+  return failure(StatusCode::kUnsupported, call.name,
+                 "it has no rules; expected another operation");
+}
+
+inline Status check_attention_args(const Call& call, const TensorView& /*output*/,
+                                   const QuantizedState* /*quantized*/) noexcept {
+  return attention_shape(call).status();
+}
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

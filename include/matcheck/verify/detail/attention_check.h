@@ -1,0 +1,12 @@
+#pragma once
+
+#include "matcheck/verify/detail/parts_check.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// Requires valid arguments and options.
+inline Status check_attention(const CompositeCall& composite) noexcept {
+  return attention_shape(composite.call).status();
+}
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -1,0 +1,3 @@
+"""The description of a convolution."""
+
+convolution = prepare_convolution = None

@@ -1,0 +1,1 @@
+set(convolution_tests)
