@@ -59,8 +59,13 @@ HWY_INLINE hn::Vec<D> decode_narrow_floats(D floats, const std::byte* address) {
   const auto special = hn::Or(aligned, hn::Set(ints, 0x7f80'0000));
   const auto subnormal = hn::Mul(hn::ConvertTo(floats, magnitude),
                                  hn::Set(floats, static_cast<float>(kFormat.min_normal() / kOne)));
-  auto wide = hn::IfThenElse(hn::Lt(magnitude, hn::Set(ints, kFirstSpecial)), normal, special);
+  auto wide = kFormat.is_fnuz ? normal
+                              : hn::IfThenElse(hn::Lt(magnitude, hn::Set(ints, kFirstSpecial)),
+                                               normal, special);
   wide = hn::IfThenElse(hn::Lt(magnitude, hn::Set(ints, kOne)), hn::BitCast(ints, subnormal), wide);
+  if constexpr (kFormat.is_fnuz)
+    wide =
+        hn::IfThenElse(hn::Eq(bits, hn::Set(ints, kAllOnes + 1)), hn::Set(ints, 0x7fc0'0000), wide);
   return hn::BitCast(floats,
                      hn::Or(wide, hn::ShiftLeft<31 - kMagnitudeBits>(hn::Xor(bits, magnitude))));
 }

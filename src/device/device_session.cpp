@@ -218,7 +218,7 @@ const std::byte* DeviceSession::download(std::string_view name, const TensorView
   const std::byte* first = nullptr;
   attempt(stream, [&] {
     return on_host({bytes.data, bytes.offset_bytes, DType::kU8, 1, bytes.shape[0], 0, 1},
-                   "quantised values, which only the host decodes",
+                   "quantised values or factors, which only the host decodes",
                    [&](const Matrix& copy) { first = copy.at(0, 0); });
   });
   return first;

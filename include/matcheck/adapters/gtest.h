@@ -29,6 +29,7 @@ struct MatchOptions {
 namespace detail {
 
 inline const TensorView& as_view(const TensorView& tensor) noexcept { return tensor; }
+inline const QuantizedView& as_view(const QuantizedView& tensor) noexcept { return tensor; }
 template <Viewable T>
 TensorView as_view(const T& tensor) {
   return view(tensor);
@@ -61,21 +62,24 @@ class TensorMatcher {
 
 // NOLINTBEGIN(readability-identifier-naming): matchers are named as GoogleTest's own are.
 
-/// Matches an output on which `verify` passes. A plain product's failure comes with its diagnosis.
+/// Matches an output, plain or quantised, on which `verify` passes. A plain product's failure comes
+/// with its diagnosis.
 inline auto IsResultOf(const Operation& operation, const MatchOptions& options = {}) {
   const detail::OperationState& state = operation.detail_state();
   return detail::TensorMatcher(
       "the result of " + std::string(name_of(operation.kind())) + " on " +
           to_string(state.a.detail_state().tensor) + " and " +
           to_string(state.b.detail_state().tensor),
-      [=](const TensorView& output, std::ostream* explanation) {
+      [=]<class Output>(const Output& output, std::ostream* explanation) {
         const Report report = verify(
             operation, output,
             {.arithmetic = options.arithmetic, .bound = options.bound, .depth = options.depth});
         if (explanation == nullptr) return report.ok();
         *explanation << '\n' << to_string(report);
-        if (report.verdict == Verdict::kFail && !operation.detail_state().details) {
-          *explanation << '\n' << to_string(diagnose(report, operation, output));
+        if constexpr (!std::same_as<Output, QuantizedView>) {
+          if (report.verdict == Verdict::kFail && !operation.detail_state().details) {
+            *explanation << '\n' << to_string(diagnose(report, operation, output));
+          }
         }
         return report.ok();
       });
@@ -107,6 +111,9 @@ template <detail::OneOf<Shape, Status, TensorView, MutableView, Report, CompareR
               T>
 std::ostream& operator<<(std::ostream& out, const T& value) {
   return out << to_string(value);
+}
+inline std::ostream& operator<<(std::ostream& out, const QuantizedView& tensor) {
+  return out << "quantized " << to_string(tensor.detail_state().codes.tensor);
 }
 template <detail::OneOf<DType, Verdict, Proof> T>
 std::ostream& operator<<(std::ostream& out, T value) {

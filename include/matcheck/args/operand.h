@@ -62,4 +62,18 @@ class Operand {
   detail::OperandState state_;
 };
 
+namespace detail {
+
+/// Whether a factor is plain 8-bit numbers, which may stand for codes with a scale of 1.
+inline bool is_bare_codes(const OperandState& x) noexcept {
+  return x.preparation == Preparation::kNone && !x.quantized &&
+         (is_int8(x.tensor.dtype) || is_fp8(x.tensor.dtype));
+}
+
+[[gnu::noinline]] inline void take_as_codes(Operand& x) noexcept {
+  if (is_bare_codes(x.detail_state())) x = quantized(x.detail_state().tensor);
+}
+
+}  // namespace detail
+
 }  // namespace matcheck

@@ -112,7 +112,10 @@ struct OperationState {
 /// What a kernel was asked to compute. Make one with the functions below.
 class [[nodiscard]] Operation {
  public:
-  explicit Operation(detail::OperationState state) noexcept : state_(std::move(state)) {}
+  explicit Operation(detail::OperationState state) noexcept : state_(std::move(state)) {
+    if (state_.b.detail_state().quantized) detail::take_as_codes(state_.a);
+    if (state_.a.detail_state().quantized) detail::take_as_codes(state_.b);
+  }
 
   [[nodiscard]] OperationKind kind() const noexcept { return state_.kind; }
 
@@ -193,6 +196,11 @@ namespace detail {
 
 inline Operation followed_by(const Operation& operation, const EpilogueStep& step) noexcept {
   OperationState state = operation.detail_state();
+  // Integers are scaled as floats.
+  if (is_int8(state.a.detail_state().tensor.dtype) && is_bare_codes(state.b.detail_state()) &&
+      state.kind < OperationKind::kConvolution) {
+    take_as_codes(state.a);
+  }
   (state.details ? *state.details : state.details.emplace()).epilogue.push_back(step);
   return Operation(std::move(state));
 }

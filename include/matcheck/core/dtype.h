@@ -26,6 +26,9 @@ enum class DType : std::uint8_t {
   kBool,
   kComplex64,
   kComplex128,
+  /// AMD's fp8: no infinity, no negative zero, and one NaN in its place.
+  kF8E4M3FNUZ,
+  kF8E5M2FNUZ,
 };
 
 /// Bit patterns of the narrow floats, for callers who have no such types of their own.
@@ -53,7 +56,7 @@ struct DTypeFacts {
 };
 
 /// In the order of the enumerators.
-inline constexpr std::array<DTypeFacts, 14> kDTypeFacts = {{
+inline constexpr std::array<DTypeFacts, 16> kDTypeFacts = {{
     {"f64", 8, Category::kFloat},
     {"f32", 4, Category::kFloat},
     {"f16", 2, Category::kFloat},
@@ -68,6 +71,8 @@ inline constexpr std::array<DTypeFacts, 14> kDTypeFacts = {{
     {"bool", 1, Category::kBool},
     {"complex64", 8, Category::kComplex},
     {"complex128", 16, Category::kComplex},
+    {"e4m3fnuz", 1, Category::kFloat},
+    {"e5m2fnuz", 1, Category::kFloat},
 }};
 
 constexpr DTypeFacts facts_of(DType dtype) noexcept {
@@ -91,7 +96,11 @@ constexpr DType part_dtype(DType dtype) noexcept {
   return dtype == DType::kComplex64 ? DType::kF32 : DType::kF64;
 }
 constexpr bool is_fp8(DType dtype) noexcept {
-  return dtype == DType::kF8E4M3FN || dtype == DType::kF8E5M2;
+  return is_float(dtype) && facts_of(dtype).size_bytes == 1;
+}
+/// Products may have these in any mix.
+constexpr bool is_mixable(DType dtype) noexcept {
+  return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16;
 }
 constexpr bool is_int8(DType dtype) noexcept { return dtype == DType::kI8 || dtype == DType::kU8; }
 

@@ -112,7 +112,7 @@ class QuantizedView {
   detail::QuantizedState state_;
 };
 
-/// The codes are i8, u8, e4m3fn, e5m2, or 4 bits wide.
+/// The codes are i8, u8, fp8, or 4 bits wide.
 [[nodiscard]] constexpr QuantizedView quantized(const QuantizedPart& codes,
                                                 const Quantization& quantization = {}) noexcept {
   return QuantizedView({codes, quantization});

@@ -226,6 +226,11 @@ MATCHECK_API void Monitor::detach(Layer layer) {
 MATCHECK_API Inspection Monitor::check(Layer layer, const Operand& input, const TensorView& output,
                                        Context& context, const LayerCall& call) {
   const auto check_product = [&](const PreparedWeights& weights, const VerifyOptions& options) {
+    if (weights.detail_state().quantized && detail::is_bare_codes(input.detail_state())) {
+      const Operand codes = quantized(input.detail_state().tensor);
+      return detail::verify_call(detail::call_of(codes, weights, call.bias), output, nullptr,
+                                 options, context);
+    }
     return detail::verify_call(detail::call_of(input, weights, call.bias), output, nullptr, options,
                                context);
   };

@@ -66,6 +66,8 @@ inline Status verify_expectation(const Expectation& expectation, const TensorVie
   report.shape = tensor.shape;
   ProductFacts product = state.product;
   product.output = tensor.dtype;
+  product.converts_bias =
+      state.output.bias_dtype && converts_bias(*state.output.bias_dtype, tensor.dtype);
   Queue queue = open_queue(call, context, {&output});
   const Plan plan(product, state.geometry.n, state.probe, options, tensor.device.kind,
                   queue.backend(), environment.caller_flushes());

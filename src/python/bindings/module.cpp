@@ -11,6 +11,7 @@
 #include "python/bindings/interrupt.h"
 #include "python/bindings/keywords.h"
 #include "python/bindings/operands.h"
+#include "python/bindings/quantized.h"
 #include "python/bindings/records.h"
 
 namespace matcheck::python {
@@ -54,16 +55,14 @@ void bind_operands(nb::module_& module) {
   nb::class_<View>(module, "View")
       .def_prop_ro("address",
                    [](const View& x) { return reinterpret_cast<std::uintptr_t>(x.tensor.data); })
-      .def_prop_ro("device", [](const View& x) {
-        return nb::make_tuple(python_name(x.tensor.device.kind), x.tensor.device.index);
-      });
+      .def_prop_ro("device", [](const View& x) { return device_of(x.tensor); });
   module.def("view_address", view_address);
   module.def("view_dlpack", view_dlpack, "array"_a.noconvert());
 
   nb::class_<Prepared>(module, "Prepared")
       .def_prop_ro("size_bytes", [](const Prepared& x) { return x.weights.size_bytes(); })
       .def("without_source", [](const Prepared& x) {
-        Prepared copy = {x.weights, std::nullopt};
+        Prepared copy = {x.weights, nb::none()};
         copy.weights.detach();
         return copy;
       });
@@ -84,6 +83,7 @@ void bind_operands(nb::module_& module) {
   module.def("make_activated", [](const Product& x, std::string_view name) {
     return Product{activated(x.operation, named<Activation>("the activation", name)), x.owners};
   });
+  bind_quantized(module);
   bind_attention(module);
   bind_convolution(module);
 
@@ -92,6 +92,11 @@ void bind_operands(nb::module_& module) {
   });
   module.def("check_args", [](const Product& x, const View& output, std::string_view rules) {
     raise_unless_ok(check_args(x.operation, output.tensor, named<ArgRules>("rules", rules)));
+  });
+  module.def("check_args", [](const Product& x, const Quantized& output, std::string_view rules) {
+    if (named<ArgRules>("rules", rules) == ArgRules::kExecuTorch)
+      throw nb::value_error("the output is quantised; expected PyTorch's rules for it");
+    raise_unless_ok(check_args(x.operation, output.view));
   });
 }
 
@@ -108,6 +113,14 @@ void bind_verification(nb::module_& module) {
     return to_python(
         report, without_gil([&] { return diagnose(report, x.operation, output.tensor, context); }));
   });
+  module.def("verify", [](const Product& x, const Quantized& output, const nb::dict& given,
+                          Context& context) {
+    VerifyOptions options;
+    bool diagnoses = false;  // Only a plain output has a diagnosis.
+    Keywords(given).read_verify(options).read("diagnose", diagnoses).refuse_others();
+    return to_python(
+        without_gil([&] { return verify(x.operation, output.view, options, context); }));
+  });
   module.def("verify_expectation", [](const Expectation& x, const View& output,
                                       const nb::dict& given, Context& context) {
     VerifyOptions options;
@@ -121,18 +134,19 @@ void bind_verification(nb::module_& module) {
   });
   module.def(
       "prepare",
-      [](const View& weights, bool is_linear, const View* bias, const nb::dict& given,
+      [](nb::handle weights, bool is_linear, const View* bias, const nb::dict& given,
          Context& context) {
+        const Operand operand = operand_of(weights);
         PrepareOptions options = {.bias = tensor_of(bias)};
         Keywords(given)
             .read_probe(options)
             .read("activation_rms", options.activation_rms)
             .refuse_others();
         return Prepared{value_of(without_gil([&] {
-                          return is_linear ? prepare_linear(weights.tensor, options, context)
-                                           : prepare_mm(weights.tensor, options, context);
+                          return is_linear ? prepare_linear(operand, options, context)
+                                           : prepare_mm(operand, options, context);
                         })),
-                        weights};
+                        nb::borrow(weights)};
       },
       "weights"_a, "is_linear"_a, "bias"_a.none(), "options"_a, "context"_a);
   module.def("torch_npu_checksum", [](const View& a, const View& b, const View& c,

@@ -36,7 +36,7 @@ template <>
 inline constexpr auto kNames<DType> = names("float64", "float32", "float16", "bfloat16",
                                             "float8_e4m3fn", "float8_e5m2", "int8", "uint8",
                                             "int16", "int32", "int64", "bool", "complex64",
-                                            "complex128");
+                                            "complex128", "float8_e4m3fnuz", "float8_e5m2fnuz");
 static_assert(kNames<DType>.size() == detail::kDTypeFacts.size());
 
 template <>
@@ -47,6 +47,8 @@ template <>
 inline constexpr auto kNames<Activation> = names("relu", "gelu", "gelu_tanh", "silu");
 template <>
 inline constexpr auto kNames<CausalAlign> = names("top_left", "bottom_right");
+template <>
+inline constexpr auto kNames<CodeType> = names("int4", "uint4", "float4_e2m1fn", "float8_e8m0fnu");
 template <>
 inline constexpr auto kNames<ArgRules> = names("pytorch", "executorch");
 template <>

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "matcheck/adapters/detail/dlpack_codes.h"
+#include "matcheck/core/detail/quantized_layout.h"
 #include "python/bindings/names.h"
 
 namespace matcheck::python {
@@ -58,10 +59,19 @@ inline std::optional<TensorView> tensor_of(const View* view) {
   return view == nullptr ? std::nullopt : std::optional(view->tensor);
 }
 
+inline nb::tuple device_of(const TensorView& tensor) {
+  return nb::make_tuple(python_name(tensor.device.kind), tensor.device.index);
+}
+
+struct Quantized {
+  QuantizedView view;
+  nb::tuple owners;
+};
+
 struct Prepared {
   PreparedWeights weights;
-  /// Unset once detached.
-  std::optional<View> source;
+  /// None once detached.
+  nb::object source;
 };
 
 struct Product {
@@ -71,6 +81,7 @@ struct Product {
 
 inline Operand operand_of(nb::handle factor) {
   if (nb::isinstance<Prepared>(factor)) return nb::cast<const Prepared&>(factor).weights;
+  if (nb::isinstance<Quantized>(factor)) return nb::cast<const Quantized&>(factor).view;
   return nb::cast<const View&>(factor).tensor;
 }
 

@@ -30,6 +30,7 @@ from matcheck._operations import (
 )
 from matcheck._pending import Pending, collect, enqueue_compare, enqueue_verify
 from matcheck._prepared import PreparedWeights, prepare_linear, prepare_mm
+from matcheck._quantized import Quantized, mxfp4, quantized
 from matcheck._reports import (
     Arithmetic,
     ComparedElement,
@@ -55,6 +56,7 @@ __all__ = [
     "Operation",
     "Pending",
     "PreparedWeights",
+    "Quantized",
     "Report",
     "TorchNpuReport",
     "Transfers",
@@ -78,10 +80,12 @@ __all__ = [
     "linear",
     "matmul",
     "mm",
+    "mxfp4",
     "output_shape",
     "prepare_convolution",
     "prepare_linear",
     "prepare_mm",
+    "quantized",
     "query_precision_bound",
     "relative_l2",
     "rounding_error",

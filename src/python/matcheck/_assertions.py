@@ -3,7 +3,7 @@
 from typing import Unpack
 
 from matcheck._compare import compare
-from matcheck._operations import Operation
+from matcheck._operations import Factor, Operation
 from matcheck._options import CompareOptions, VerifyOptions
 from matcheck._prepared import PreparedWeights
 from matcheck._tensors import Tensor
@@ -11,7 +11,7 @@ from matcheck._verify import Expectation, verify
 
 
 def assert_verified(
-    operation: Operation | Expectation, output: Tensor, **options: Unpack[VerifyOptions]
+    operation: Operation | Expectation, output: Factor, **options: Unpack[VerifyOptions]
 ) -> None:
     """Raises AssertionError unless `verify` passes; an inconclusive check is no pass.
 

@@ -2,14 +2,17 @@
 
 import sys
 import threading
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from matcheck import _core
+from matcheck._quantized import Quantized
 from matcheck._tensors import Tensor, is_torch, view
 
 _Place = tuple[str, int, int]
+_Source: TypeAlias = Tensor | Quantized | None
+_Memory: TypeAlias = _core.View | _core.Quantized
 
 
 class _Cache(threading.local):
@@ -20,7 +23,9 @@ class _Cache(threading.local):
 _cache = _Cache()
 
 
-def _place(tensor: Tensor | None, memory: _core.View) -> _Place:
+def _place(tensor: _Source, memory: _Memory) -> _Place:
+    if isinstance(tensor, Quantized):
+        tensor = tensor.codes
     device, index = memory.device
     # A DLPack producer makes the default stream wait for its own.
     if device == "cpu" or not is_torch(tensor):
@@ -32,7 +37,7 @@ def _place(tensor: Tensor | None, memory: _core.View) -> _Place:
     return device, index, torch.npu.current_stream(index).npu_stream
 
 
-def new_context(tensor: Tensor | None, memory: _core.View) -> _core.Context:
+def new_context(tensor: _Source, memory: _Memory) -> _core.Context:
     device, index, stream = _place(tensor, memory)
     # Without torch_npu, the producer of an Ascend tensor has chosen the thread's device.
     if device != "ascend" or "torch_npu" not in sys.modules:
@@ -41,7 +46,7 @@ def new_context(tensor: Tensor | None, memory: _core.View) -> _core.Context:
         return _core.make_context(device, index, stream)
 
 
-def context_for(tensor: Tensor | None, memory: _core.View) -> _core.Context:
+def context_for(tensor: _Source, memory: _Memory) -> _core.Context:
     place = _place(tensor, memory)
     context = _cache.contexts.get(place)
     if context is None:

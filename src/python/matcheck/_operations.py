@@ -7,9 +7,11 @@ from typing import Literal, TypeAlias, get_args
 from matcheck import _core
 from matcheck._options import Rules
 from matcheck._prepared import PreparedWeights
+from matcheck._quantized import Quantized, memory_of
 from matcheck._tensors import Tensor, require_tensor, view, view_if_given
 
-Weights: TypeAlias = Tensor | PreparedWeights
+Factor: TypeAlias = Tensor | Quantized
+Weights: TypeAlias = Factor | PreparedWeights
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 
@@ -18,15 +20,16 @@ class Operation:
     """Keeps its tensors alive, and reads them only when it is checked."""
 
     kind: str
-    a: Tensor
+    a: Factor
     b: Weights
     bias: Tensor | None = None
     alpha: float = 1.0
     beta: float = 1.0
 
     def __post_init__(self) -> None:
-        require_tensor("a", self.a)
-        if not isinstance(self.b, PreparedWeights):
+        if not isinstance(self.a, Quantized):
+            require_tensor("a", self.a)
+        if not isinstance(self.b, Quantized | PreparedWeights):
             require_tensor("b", self.b)
         if self.bias is not None or self.kind in ("addmm", "baddbmm"):
             require_tensor("bias", self.bias)
@@ -37,7 +40,7 @@ class Operation:
     def _lower(self) -> _core.Product:
         return _core.make_product(
             self.kind,
-            view("a", self.a),
+            operand("a", self.a),
             operand("b", self.b),
             view_if_given("bias", self.bias),
             float(self.alpha),
@@ -51,7 +54,7 @@ class _GroupedMm(Operation):
 
     def _lower(self) -> _core.Product:
         offsets = view("offsets", self.offsets)
-        return _core.make_grouped_mm(view("a", self.a), operand("b", self.b), offsets)
+        return _core.make_grouped_mm(operand("a", self.a), operand("b", self.b), offsets)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,8 +69,8 @@ class _Epilogue(Operation):
         return _core.make_scaled(self.inner._lower(), view("factors", self.step))
 
 
-def operand(name: str, x: Weights) -> _core.View | _core.Prepared:
-    return x._operand() if isinstance(x, PreparedWeights) else view(name, x)
+def operand(name: str, x: Weights) -> _core.View | _core.Quantized | _core.Prepared:
+    return x._operand() if isinstance(x, PreparedWeights) else memory_of(name, x)
 
 
 def _require_operation(operation: Operation) -> None:
@@ -82,41 +85,41 @@ def lower(operation: Operation) -> _core.Product:
     return operation._lower()
 
 
-def mm(a: Tensor, b: Weights) -> Operation:
+def mm(a: Factor, b: Weights) -> Operation:
     """(m, k) x (k, n). `b` may come from `prepare_mm`."""
     return Operation("mm", a, b)
 
 
-def bmm(a: Tensor, b: Tensor) -> Operation:
+def bmm(a: Factor, b: Factor) -> Operation:
     """(batch, m, k) x (batch, k, n)."""
     return Operation("bmm", a, b)
 
 
-def matmul(a: Tensor, b: Weights) -> Operation:
+def matmul(a: Factor, b: Weights) -> Operation:
     """`a @ b`: batch axes broadcast, and a 1-D operand is a vector."""
     return Operation("matmul", a, b)
 
 
 def addmm(
-    bias: Tensor, a: Tensor, b: Weights, *, alpha: float = 1.0, beta: float = 1.0
+    bias: Tensor, a: Factor, b: Weights, *, alpha: float = 1.0, beta: float = 1.0
 ) -> Operation:
     """alpha * mm(a, b) + beta * bias."""
     return Operation("addmm", a, b, bias, alpha, beta)
 
 
 def baddbmm(
-    bias: Tensor, a: Tensor, b: Tensor, *, alpha: float = 1.0, beta: float = 1.0
+    bias: Tensor, a: Factor, b: Factor, *, alpha: float = 1.0, beta: float = 1.0
 ) -> Operation:
     """alpha * bmm(a, b) + beta * bias."""
     return Operation("baddbmm", a, b, bias, alpha, beta)
 
 
-def linear(input: Tensor, weight: Weights, bias: Tensor | None = None) -> Operation:
+def linear(input: Factor, weight: Weights, bias: Tensor | None = None) -> Operation:
     """input @ weight.T + bias. `weight` may come from `prepare_linear`."""
     return Operation("linear", input, weight, bias)
 
 
-def grouped_mm(a: Tensor, b: Weights, offsets: Tensor) -> Operation:
+def grouped_mm(a: Factor, b: Weights, offsets: Tensor) -> Operation:
     """(m, k) x (experts, k, n), where `offsets` holds the end of each expert's rows.
 
     Later rows are not judged. `b` may come from `prepare_mm`.
@@ -151,6 +154,6 @@ def output_shape(operation: Operation, *, rules: Rules = "pytorch") -> tuple[int
     return _core.output_shape(lower(operation), rules)
 
 
-def check_args(operation: Operation, output: Tensor, *, rules: Rules = "pytorch") -> None:
+def check_args(operation: Operation, output: Factor, *, rules: Rules = "pytorch") -> None:
     """Raises ValueError unless a kernel may be called with these inputs and this output."""
-    _core.check_args(lower(operation), view("output", output), rules)
+    _core.check_args(lower(operation), memory_of("output", output), rules)

@@ -5,7 +5,8 @@ from typing import Any, Unpack
 from matcheck import _core
 from matcheck._contexts import context_for
 from matcheck._options import PrepareOptions
-from matcheck._tensors import Tensor, is_torch, view, view_if_given
+from matcheck._quantized import Quantized, memory_of
+from matcheck._tensors import Tensor, is_torch, view_if_given
 
 
 class PreparedWeights:
@@ -15,11 +16,12 @@ class PreparedWeights:
     """
 
     def __init__(self, weights: Any, is_linear: bool, bias: Tensor | None, options: PrepareOptions):
-        source = view("weight" if is_linear else "b", weights)
+        source = memory_of("weight" if is_linear else "b", weights)
         self._prepared = _core.prepare(
             source, is_linear, view_if_given("bias", bias), options, context_for(weights, source)
         )
-        self._storage: Any = weights.untyped_storage() if is_torch(weights) else None
+        stored: Any = weights.codes if isinstance(weights, Quantized) else weights
+        self._storage: Any = stored.untyped_storage() if is_torch(stored) else None
         self._address = None if self._storage is None else self._storage.data_ptr()
         self._detached = False
 
@@ -46,14 +48,17 @@ class PreparedWeights:
 
 
 def prepare_mm(
-    b: Tensor, *, bias: Tensor | None = None, **options: Unpack[PrepareOptions]
+    b: Tensor | Quantized, *, bias: Tensor | None = None, **options: Unpack[PrepareOptions]
 ) -> PreparedWeights:
-    """Prepares `b`, of shape (k, n), for mm, addmm and matmul. Pass a `bias` with huge entries."""
+    """Prepares `b`, of shape (k, n), or (experts, k, n) for grouped_mm.
+
+    Pass a `bias` with huge entries.
+    """
     return PreparedWeights(b, False, bias, options)
 
 
 def prepare_linear(
-    weight: Tensor, *, bias: Tensor | None = None, **options: Unpack[PrepareOptions]
+    weight: Tensor | Quantized, *, bias: Tensor | None = None, **options: Unpack[PrepareOptions]
 ) -> PreparedWeights:
     """Prepares `weight`, of shape (n, k), for linear. Pass a `bias` with huge entries."""
     return PreparedWeights(weight, True, bias, options)

@@ -5,8 +5,9 @@ from typing import Unpack
 
 from matcheck import _core
 from matcheck._contexts import context_for, new_context
-from matcheck._operations import Operation, lower
+from matcheck._operations import Factor, Operation, lower
 from matcheck._options import ProbeOptions, VerifyOptions
+from matcheck._quantized import memory_of
 from matcheck._reports import Report, TorchNpuReport
 from matcheck._tensors import Tensor, view
 
@@ -23,7 +24,7 @@ class Expectation:
 
 
 def verify(
-    operation: Operation | Expectation, output: Tensor, **options: Unpack[VerifyOptions]
+    operation: Operation | Expectation, output: Factor, **options: Unpack[VerifyOptions]
 ) -> Report:
     """Tells whether `output` is the result of `operation`, and where it is not.
 
@@ -31,8 +32,10 @@ def verify(
     recomputes every element, and `diagnose=True` looks for the pattern of a failure.
     An invalid call raises ValueError or TypeError.
     """
-    result = view("output", output)
+    result = memory_of("output", output)
     if isinstance(operation, Expectation):
+        if not isinstance(result, _core.View):
+            raise TypeError("output is quantised; expected the operation, not an expectation")
         context = context_for(output, result)
         return _core.verify_expectation(operation._checksums, result, options, context)
     return _core.verify(lower(operation), result, options, context_for(output, result))
@@ -41,7 +44,7 @@ def verify(
 def expect(operation: Operation, **options: Unpack[ProbeOptions]) -> Expectation:
     """Call this before a kernel that may overwrite its operands, and `verify` after it."""
     product = lower(operation)
-    context = context_for(operation.a, view("a", operation.a))
+    context = context_for(operation.a, memory_of("a", operation.a))
     return Expectation(_core.expect(product, options, context))
 
 

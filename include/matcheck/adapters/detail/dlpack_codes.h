@@ -14,11 +14,13 @@ constexpr std::optional<DType> dtype_of_dlpack(int type_code, int bits, int lane
     int code;
     DType dtype;
   };
-  constexpr Entry kEntries[] = {{0, DType::kI8},        {0, DType::kI16},        {0, DType::kI32},
-                                {0, DType::kI64},       {1, DType::kU8},         {2, DType::kF16},
-                                {2, DType::kF32},       {2, DType::kF64},        {4, DType::kBF16},
-                                {5, DType::kComplex64}, {5, DType::kComplex128}, {6, DType::kBool},
-                                {10, DType::kF8E4M3FN}, {12, DType::kF8E5M2}};
+  constexpr Entry kEntries[] = {
+      {0, DType::kI8},         {0, DType::kI16},         {0, DType::kI32},
+      {0, DType::kI64},        {1, DType::kU8},          {2, DType::kF16},
+      {2, DType::kF32},        {2, DType::kF64},         {4, DType::kBF16},
+      {5, DType::kComplex64},  {5, DType::kComplex128},  {6, DType::kBool},
+      {10, DType::kF8E4M3FN},  {11, DType::kF8E4M3FNUZ}, {12, DType::kF8E5M2},
+      {13, DType::kF8E5M2FNUZ}};
   for (const auto [code, dtype] : kEntries) {
     if (type_code == code && bits == 8 * size_bytes(dtype) && lanes == 1) return dtype;
   }

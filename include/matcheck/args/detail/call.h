@@ -63,9 +63,13 @@ struct Call {
   [[nodiscard]] bool has_quantized_factor() const noexcept {
     return quantized_a() != nullptr || quantized_b() != nullptr;
   }
-  /// The dtype that sets the product's precision: that of a plain factor, if there is one.
+  /// The dtype that sets the product's precision: that of a plain factor, if there is one, and f32
+  /// for a mix, which a kernel widens.
   [[nodiscard]] DType input_dtype() const noexcept {
-    return quantized_a() != nullptr ? b.tensor.dtype : a.tensor.dtype;
+    if (quantized_a() != nullptr) return b.tensor.dtype;
+    const bool is_mix =
+        quantized_b() == nullptr && a.tensor.dtype != b.tensor.dtype && is_mixable(a.tensor.dtype);
+    return is_mix ? DType::kF32 : a.tensor.dtype;
   }
   [[nodiscard]] int summed_axis_of_b() const noexcept {
     const int rank = b.tensor.shape.rank();

@@ -18,7 +18,7 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 
 /// Whether a kernel may store a product of `a` and `b` as `output`.
 constexpr bool can_store_product(DType a, DType b, DType output) noexcept {
-  if (output == a && a == b) return true;
+  if ((output == a && a == b) || (is_mixable(a) && is_mixable(output))) return true;
   if (is_int8(a)) return output == DType::kI32;
   if (!is_float(a) || !is_float(output)) return false;
   return size_bytes(output) > size_bytes(a) || output == a || output == b;
@@ -85,8 +85,7 @@ inline bool is_int32_value(double value) noexcept {
 
 /// Plain tensors in a product with a quantised factor may mix these dtypes freely.
 inline Status check_fits_quantized(std::string_view call, const Argument& argument) noexcept {
-  const DType dtype = argument.tensor.dtype;
-  if (dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16) return {};
+  if (is_mixable(argument.tensor.dtype)) return {};
   return invalid(call, "{} is beside a quantised factor; expected f32, f16, bf16 or quantized()",
                  argument);
 }
@@ -100,7 +99,8 @@ inline Status check_dtypes(const Call& call) noexcept {
   const DType a = call.a.tensor.dtype;
   const DType b = call.b.tensor.dtype;
   if (a == DType::kBool) return invalid(call.name, "{} is boolean; expected numbers", call.a);
-  if (a != b && !(is_fp8(a) && is_fp8(b)) && !(is_int8(a) && is_int8(b))) {
+  if (a != b && !(is_fp8(a) && is_fp8(b)) && !(is_int8(a) && is_int8(b)) &&
+      !(is_mixable(a) && is_mixable(b))) {
     return invalid(call.name, "{} has dtype {}; expected {}, like {}", call.b, name_of(b),
                    name_of(a), call.a);
   }

@@ -32,10 +32,13 @@ inline Status check_output_dtype(const OutputSpec& spec, const Argument& output)
     const bool can_widen = is_float(spec.a_dtype) && spec.a_dtype != DType::kF64;
     return invalid(call, "{} has dtype {}; expected {}{} for inputs of {} and {}", output,
                    name_of(dtype), name_of(is_int8(spec.a_dtype) ? DType::kI32 : spec.a_dtype),
-                   can_widen ? " or a wider float" : "", name_of(spec.a_dtype),
-                   name_of(spec.b_dtype));
+                   is_mixable(spec.a_dtype) ? " or another float of 16 bits or more"
+                   : can_widen              ? " or a wider float"
+                                            : "",
+                   name_of(spec.a_dtype), name_of(spec.b_dtype));
   }
-  if (spec.bias_dtype && spec.bias_dtype != spec.a_dtype && spec.bias_dtype != dtype) {
+  if (spec.bias_dtype && spec.bias_dtype != spec.a_dtype && spec.bias_dtype != dtype &&
+      !(is_mixable(*spec.bias_dtype) && is_mixable(dtype))) {
     return invalid(call, "bias has dtype {}; expected {}, like the inputs, or the dtype of {}",
                    name_of(*spec.bias_dtype), name_of(spec.a_dtype), output);
   }

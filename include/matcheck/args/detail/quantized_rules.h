@@ -98,8 +98,7 @@ inline Status check_quantization(std::string_view call, const QuantizedState& st
   MATCHECK_TRY(check_part_type(call, codes, state.codes));
   if (state.codes.is_constant || state.codes.type == CodeType::kF8E8M0 ||
       !(is_int8(dtype) || is_fp8(dtype))) {
-    return invalid(call, "{} cannot be codes; expected a view of i8, u8, e4m3fn, e5m2 or 4 bits",
-                   codes);
+    return invalid(call, "{} cannot be codes; expected a view of i8, u8, fp8 or 4 bits", codes);
   }
   const Quantization& quantization = state.quantization;
   const Shape& block = quantization.block;

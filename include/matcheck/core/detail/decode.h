@@ -31,9 +31,10 @@ template <DType kType>
 
   const std::uint32_t magnitude = bits & kAllOnes;
   std::uint64_t wide = (std::uint64_t{magnitude} << (52 - kFormat.fraction_bits)) + kRebias;
+  if (kFormat.is_fnuz && bits == kAllOnes + 1) return std::bit_cast<double>(kNanBits);
   if (magnitude < kOne) {
     wide = std::bit_cast<std::uint64_t>(magnitude * (kFormat.min_normal() / kOne));
-  } else if (magnitude >= kFirstSpecial) {
+  } else if (!kFormat.is_fnuz && magnitude >= kFirstSpecial) {
     wide = kFormat.has_infinity && magnitude == kFirstSpecial ? kInfinityBits : kNanBits;
   }
   return std::bit_cast<double>(wide | std::uint64_t{bits >> kMagnitudeBits} << 63U);
@@ -80,6 +81,10 @@ template <class Body>
       return body(DTypeIs<DType::kF8E4M3FN>{});
     case DType::kF8E5M2:
       return body(DTypeIs<DType::kF8E5M2>{});
+    case DType::kF8E4M3FNUZ:
+      return body(DTypeIs<DType::kF8E4M3FNUZ>{});
+    case DType::kF8E5M2FNUZ:
+      return body(DTypeIs<DType::kF8E5M2FNUZ>{});
     case DType::kI8:
       return body(DTypeIs<DType::kI8>{});
     case DType::kU8:

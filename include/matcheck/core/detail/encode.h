@@ -42,7 +42,8 @@ inline int exponent_in(const FloatFormat& format, double value) noexcept {
   const double rounded = round_to_float(dtype, value);
   const std::uint64_t one = std::uint64_t{1} << format.fraction_bits;
   const std::uint64_t sign_bit = one << format.exponent_bits;
-  if (is_nan(rounded)) return sign_bit - 1;
+  if (is_nan(rounded)) return format.is_fnuz ? sign_bit : sign_bit - 1;
+  if (format.is_fnuz && magnitude_bits(rounded) == 0) return 0;
   const std::uint64_t sign = is_negative(rounded) ? sign_bit : 0;
   if (!is_finite(rounded)) return sign | (sign_bit - one);
   const int exponent = exponent_in(format, rounded);

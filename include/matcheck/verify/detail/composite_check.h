@@ -8,6 +8,33 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
+/// No checksum survives an activation.
+inline Status check_can_recompute(const CompositeCall& composite) noexcept {
+  const Call& call = composite.call;
+  const EpilogueSteps& steps = call.details->epilogue;
+  if (std::all_of(steps.begin(), steps.end(),
+                  [](const auto& step) { return step.factors.has_value(); }))
+    return {};
+  if (call.weights.detached) {
+    return invalid("activated", "{} is detached; expected the weights, to recompute with", call.b);
+  }
+  // As for an exhaustive check: a read of the weights for every few rows.
+  const Shape& b = call.b.tensor.shape;
+  const double depth = b.rank() == 0 ? 0 : static_cast<double>(b[call.summed_axis_of_b()]);
+  return check_work(call.name, composite.options.row_share * depth / kRecomputedRows *
+                                   static_cast<double>(element_count(composite.output.shape)));
+}
+
+inline Status check_one_part(const CompositeCall& composite) noexcept {
+  LoweredCall lowered;
+  MATCHECK_TRY(lowered.lower(composite.call, composite.output, composite.quantized,
+                             composite.options, composite.context, composite.caller_flushes,
+                             composite.report));
+  PartsCheck parts(composite, *lowered.plan, *lowered.queue, lowered.unsupported_reason);
+  MATCHECK_TRY(parts.check(lowered.problem, 0, 0));
+  return parts.conclude();
+}
+
 MATCHECK_RARE inline Status check_composite(const CompositeCall& composite) noexcept {
   const Call& call = composite.call;
   composite.report.operation = call.kind;
@@ -15,10 +42,11 @@ MATCHECK_RARE inline Status check_composite(const CompositeCall& composite) noex
   MATCHECK_TRY(check_options(call.name, composite.options, !call.weights.detached));
   MATCHECK_TRY(check_has_backend(call.name, call.a, composite.context));
   composite.report.shape = composite.output.shape;
-  if (call.has_epilogue()) return check_is_plain("verify", call);
+  MATCHECK_TRY(check_can_recompute(composite));
   if (call.kind == OperationKind::kAttention) return check_attention(composite);
   if (call.kind == OperationKind::kConvolution) return check_convolution(composite);
-  return check_grouped_mm(composite);
+  if (call.kind == OperationKind::kGroupedMm) return check_grouped_mm(composite);
+  return check_one_part(composite);
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -155,7 +155,7 @@ MATCHECK_RARE inline Status check_on_device(const Check& check, Problem& problem
   // Only the host compares prepared weights with their checksums, as an exhaustive check must.
   const bool compares_weights =
       check.weights.checksums && check.options.depth == Depth::kExhaustive;
-  if (unsupported_reason.empty() && !compares_weights &&
+  if (unsupported_reason.empty() && !compares_weights && problem.epilogue == nullptr &&
       Pipeline::has_elements_to_judge(check.plan, report.shape)) {
     return DeviceCheck(check, problem, queue).run(context, report);
   }

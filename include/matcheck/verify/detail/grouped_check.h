@@ -20,20 +20,22 @@ Status for_each_expert(const Call& call, Queue& queue, const Visit& visit) noexc
   const std::int64_t experts = tensor.shape[0];
   const std::int64_t m = call.a.tensor.shape[0];
   const Matrix offsets = as_matrices(tensor, 0, 1, false, experts, true).first;
-  std::array<double, kAtOnce> ends = {};
+  std::array<std::byte, kAtOnce * sizeof(std::int64_t)> ends = {};
   std::int64_t start = 0;
   for (std::int64_t expert = 0; expert < experts; ++expert) {
     if (expert % kAtOnce == 0) {
-      queue.fetch(offsets.take_columns(expert, std::min(kAtOnce, experts - expert)), ends.data());
+      queue.fetch_bytes(offsets.take_columns(expert, std::min(kAtOnce, experts - expert)),
+                        ends.data());
       if (!queue.finish()) return queue.status();
     }
-    const double end = ends[static_cast<std::size_t>(expert % kAtOnce)];
-    if (end < static_cast<double>(start) || end > static_cast<double>(m)) {
+    const std::int64_t end =
+        read_number(tensor.dtype, ends.data() + expert % kAtOnce * size_bytes(tensor.dtype))
+            .integer;
+    if (end < start || end > m) {
       return invalid(call.name, "offsets[{}] is {}; expected {} to {}, from {} to the rows of {}",
-                     expert, NumberText{end, 19}, start, m,
-                     expert == 0 ? "zero" : "the offset before", call.a);
+                     expert, end, start, m, expert == 0 ? "zero" : "the offset before", call.a);
     }
-    const std::int64_t first = std::exchange(start, static_cast<std::int64_t>(end));
+    const std::int64_t first = std::exchange(start, end);
     MATCHECK_TRY(visit(expert, first, start));
   }
   return {};

@@ -22,10 +22,12 @@ class LoweredCall {
                const VerifyOptions& options, const Context& context, bool caller_flushes,
                Report& report) noexcept {
     report.operation = call.kind;
-    // A signature says nothing of how the activations or the output are quantised.
-    const PreparedChecksums* const layer = quantized == nullptr && call.quantized_a() == nullptr
-                                               ? prepared_checksums(call.weights, 1)
-                                               : nullptr;
+    // A signature says nothing of how the activations or the output are quantised, or of an
+    // epilogue.
+    const PreparedChecksums* const layer =
+        quantized == nullptr && call.quantized_a() == nullptr && call.details == nullptr
+            ? prepared_checksums(call.weights, 1)
+            : nullptr;
     Backend* host_backend = nullptr;
     if (layer != nullptr && call.b.tensor.device == Device() && options.depth == Depth::kScreen) {
       host_backend = &cpu_backend(context.options().cpu_backend);

@@ -10,6 +10,7 @@
 #include "matcheck/core/detail/scratch.h"
 #include "matcheck/verify/detail/factor_range.h"
 #include "matcheck/verify/detail/pipeline.h"
+#include "matcheck/verify/detail/sum/scaled_sums.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -54,8 +55,11 @@ inline Status check_in_panels(const Check& check, Queue& queue, Context& context
   const Plan& plan = check.plan;
   Operands operands(problem, check.weights);
   const bool has_work = Pipeline::has_elements_to_judge(plan, report.shape);
-  const bool screens = has_work && chooses_screen(check);
-  const bool can_read_b = queue.session() == nullptr && operands.has_b() &&
+  std::optional<ScaledSums> scaled;
+  if (problem.epilogue != nullptr && has_work) [[unlikely]]
+    scaled.emplace(problem, check.first_position);
+  const bool screens = has_work && chooses_screen(check) && (!scaled || scaled->is_linear());
+  const bool can_read_b = queue.session() == nullptr && operands.has_b() && !scaled &&
                           problem.geometry.k > 0 &&
                           check.options.max_recomputed_elements >= problem.geometry.n;
   const bool sums_whole_rows = screens && can_read_b && operands.prepared == nullptr &&
@@ -69,6 +73,7 @@ inline Status check_in_panels(const Check& check, Queue& queue, Context& context
     MATCHECK_TRY(divide_scratch(check.call, context, [&](Arena& arena) {
       if (screens) summer.divide_results(arena);
       if (screens) summer.divide_scratch(arena);
+      if (screens && scaled) scaled->divide(arena);
       operands.divide(arena, plan.probe.groups);
       if (takes_masks) masks = MaskedRows::Scratch(arena, problem, plan.probe.groups);
       if (problem.is_quantized())
@@ -79,8 +84,12 @@ inline Status check_in_panels(const Check& check, Queue& queue, Context& context
                     {&operands, &summer, takes_masks ? &masks : nullptr, check.first_position},
                     queue, report);
   MATCHECK_TRY(
-      pipeline.run(check.choice, screens ? &summer.store() : nullptr,
-                   [&](const Panel& panel) { return summer.sum(panel, queue, takes_masks); }));
+      pipeline.run(check.choice, screens ? &summer.store() : nullptr, [&](const Panel& panel) {
+        if (scaled) [[unlikely]]
+          return summer.sum_inputs(panel, queue) &&
+                 scaled->sum_output(summer.store(), panel, queue);
+        return summer.sum(panel, queue, takes_masks);
+      }));
   return excuse_overflow_of_factor(operands, plan, queue, report);
 }
 

@@ -47,7 +47,19 @@ class PartsCheck {
         plan_(plan),
         queue_(queue),
         unsupported_reason_(unsupported_reason),
-        weights_(composite.call.weights) {}
+        weights_(composite.call.weights) {
+    if (composite.call.has_epilogue()) take_epilogue(composite.call.details->epilogue);
+  }
+
+  /// For an output whose axes the report has in another order. `arrange(factors)` must give a view
+  /// that broadcasts to the report's shape.
+  template <class Arrange>
+  void arrange_factors(const Arrange& arrange) noexcept {
+    if (!epilogue_) return;
+    for (EpilogueStep& step : epilogue_->steps.steps) {
+      if (step.factors) step.factors = arrange(*step.factors);
+    }
+  }
 
   /// `part` says which of the prepared weights' checksums are those of the problem's B.
   Status check(Problem& problem, std::int64_t part, std::int64_t first_position) noexcept {
@@ -57,6 +69,11 @@ class PartsCheck {
     Report& report = composite_.report;
     const RowChoice choice = choose_rows(problem.batch_count(), geometry.m, composite_.options);
     weights_.part = part;
+    MATCHECK_TRY(queue_.status());
+    if (epilogue_) {
+      epilogue_->shape = report.shape;
+      problem.epilogue = &*epilogue_;
+    }
     const Check check = {composite_.call.name, problem, weights_,      plan_,
                          composite_.options,   choice,  first_position};
     MATCHECK_TRY(queue_.session() == nullptr
@@ -85,11 +102,19 @@ class PartsCheck {
   }
 
  private:
+  void take_epilogue(const EpilogueSteps& steps) noexcept {
+    for (EpilogueStep& step : epilogue_.emplace(Epilogue{steps, {}}).steps.steps) {
+      if (step.factors && queue_.session() != nullptr)
+        move_to_host("factors", *step.factors, TensorView(*step.factors), queue_);
+    }
+  }
+
   const CompositeCall& composite_;
   const Plan& plan_;
   Queue& queue_;
   std::string_view unsupported_reason_;
   OperandState weights_;
+  SparseOptional<Epilogue> epilogue_;
   RunningNorm output_;
   std::int64_t chosen_rows_ = 0;
   std::int64_t rows_ = 0;

@@ -105,8 +105,14 @@ class Pipeline {
 
   MATCHECK_RARE void confirm_all(const RowChoice& choice) noexcept {
     static_cast<void>(for_each_run(choice, [&](std::int64_t product, const Spread& rows) {
-      return suspects().confirm(rows.rows_of(resources_.operands->problem.block(product)), {}) &&
-             !is_done();
+      const Block block = rows.rows_of(resources_.operands->problem.block(product));
+      const std::int64_t count = std::min(rows.count, recomputable() / block.c.columns);
+      if (count > 0 && !suspects().confirm(block.take_rows(0, count), {})) return false;
+      if (count < rows.count && !is_done()) {
+        builder_.report().suspect_rows += rows.count - count;
+        builder_.add_doubt(Doubt::kUnconfirmedSuspect, block.position(count, 0));
+      }
+      return count == rows.count && !is_done();
     }));
   }
 
@@ -270,7 +276,12 @@ class Pipeline {
     if (!sums.is_measured(row)) return builder_.add_doubt(Doubt::kUnconfirmedSuspect, position);
     // The budget may have ended after a narrower screen.
     Screen screen = screen_for(sums, sampled, /*recomputes=*/false);
-    if (!screen.clears(row)) return ChecksumJudge(plan_, sums, row).judge(builder_);
+    if (!screen.clears(row)) {
+      // The worst-case threshold knows nothing of factors.
+      if (plan_.precision().product.scaled_roundings > 0)
+        return builder_.add_doubt(Doubt::kUnconfirmedSuspect, position);
+      return ChecksumJudge(plan_, sums, row).judge(builder_);
+    }
     screen.conclude(nullptr);
     if (sampled.has_outlier) builder_.add_doubt(Doubt::kUnconfirmedSuspect, position);
   }

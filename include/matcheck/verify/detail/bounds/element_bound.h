@@ -182,7 +182,9 @@ class ElementBound {
     const double own = precision_.product.output == DType::kF64 ? 2 : 1;
     // An error of exactly the allowance still passes, and the norms behind `sum` were rounded.
     constexpr double kJustBeyond = 1 + 1.0 / 64;
-    return kJustBeyond * own * allowance(sum, sizes).total();
+    // A scaled element may have each further rounding, and be allowed it again.
+    const double scaling = 2 * precision_.product.scaled_roundings * precision_.output_unit;
+    return kJustBeyond * own * (allowance(sum, sizes).total() + scaling * sizes.result);
   }
 
   /// The part of an allowance that is for rounding or decoding each term's factors.

@@ -48,7 +48,7 @@ class NoiseModel {
     // Good kernels scale a quantised product before they store it. Others only cost time.
     const QuantizedFacts& quantized = p.product.quantized;
     const double skipped = allows_drift || quantized.has_output ? 0 : quantized.scalings;
-    add_rounding(p.output_unit, {.output = 1,
+    add_rounding(p.output_unit, {.output = 1.0 + p.product.scaled_roundings,
                                  .product = p.product_roundings() - skipped,
                                  .bias = p.scales_bias() ? 1.0 : 0.0});
     // Each rank rounds its part, and the collective its running sum, which is a walk as below.

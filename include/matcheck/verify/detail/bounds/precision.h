@@ -38,6 +38,12 @@ struct ProductFacts {
   QuantizedFacts quantized = {};
   /// The ranks whose products were stored in the output's dtype and then added in it.
   int shards = 1;
+  /// The bias may be rounded to the output's dtype before it is added.
+  bool converts_bias = false;
+  /// Of either factor, which `input` need not be.
+  bool has_bf16_factor = false;
+  /// How often `scaled` may round the result or a factor.
+  int scaled_roundings = 0;
 };
 
 /// A "unit" is the largest relative error of one rounding. All are 0 for integers.
@@ -71,6 +77,8 @@ struct Precision {
   double scaling_loss = 0;
   /// The absolute error that underflow may add to an element.
   double underflow = 0;
+  /// The part of it for one store in the output's dtype.
+  double stored_underflow = 0;
 
   /// The largest sum that a kernel can hold before it stores the result, and that result.
   double largest_sum = std::numeric_limits<std::int32_t>::max();
@@ -82,8 +90,8 @@ struct Precision {
   [[nodiscard]] bool scales_bias() const noexcept {
     if (product.quantized.has_output) return false;
     // Beside a quantised factor, a bias of any dtype may first be converted to the output's.
-    return product.has_bias &&
-           (product.scalars.beta != 1 || product.quantized.factors > 0 || casts_to_f16);
+    return product.has_bias && (product.scalars.beta != 1 || product.quantized.factors > 0 ||
+                                casts_to_f16 || product.converts_bias);
   }
   /// A kernel may store the product, then scale it and store it, then add the bias.
   [[nodiscard]] double product_roundings() const noexcept {
@@ -124,7 +132,8 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
   }
   // A processor's flush mode reaches the types with f32's exponent range or more. The bf16
   // instructions of AMX and AVX-512 flush whatever the mode.
-  const bool hardware_flushes = caller_flushes || product.input == DType::kBF16;
+  const bool hardware_flushes =
+      caller_flushes || product.input == DType::kBF16 || product.has_bf16_factor;
   const auto flushes = [&](const FloatFormat& format) {
     return arithmetic.flush_to_zero || (hardware_flushes && format.exponent_bits >= 8);
   };
@@ -221,6 +230,7 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
   }
   // Underflow before a scaling is scaled with the rest: in the sum, in a stored product or bias.
   const double output_underflow = underflow_of(output, output.unit());
+  precision.stored_underflow = output_underflow;
   const double alpha_gain = std::max(1.0, std::abs(product.scalars.alpha));
   const double beta_gain = std::max(1.0, std::abs(product.scalars.beta));
   precision.underflow =

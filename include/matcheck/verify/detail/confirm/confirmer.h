@@ -116,6 +116,10 @@ class Confirmer {
     if (may_overstate_terms_ && is_finite(values.terms)) {
       values.terms = std::max(std::abs(values.sum), values.partials * per_depth_);
     }
+    if (tile_.epilogue != nullptr) [[unlikely]] {
+      values.epilogue = tile_.epilogue;
+      values.position = builder_.first_position() + tile_.position(row, column);
+    }
     scratch_.quantized.complete(values, tile_, row, column, judge_.precision());
     return values;
   }
@@ -273,6 +277,7 @@ class Confirmer {
     SumProfile profile = {.exponent = exponents_[static_cast<std::size_t>(row)]};
     ElementSizes largest;
     double largest_error = 0;
+    double slope = tile_.epilogue != nullptr ? 0 : 1;
     for (std::int64_t column = 0; column < tile_.c.columns && !builder_.is_done(); ++column) {
       const Element values = element(row, column);
       const double product = opaque(scaled_product(scalars.alpha, values.sum, values.exponent));
@@ -280,13 +285,17 @@ class Confirmer {
       const double expected = opaque(product + bias);
       const ElementSizes sizes = {std::abs(expected), std::abs(product), std::abs(bias),
                                   std::abs(scalars.alpha) * values.offset_terms, values.step};
-      const double error = std::abs(values.got - expected);
+      double error = std::abs(values.got - expected);
       // An element that needs no more than the closest so far changes nothing in the report.
       if (!judge_.is_plainly_right(values, sizes, error,
                                    std::min(1 - builder_.report().margin, 1.0))) {
         const std::optional<Judgement> judgement = judge(row, column);
         if (!judgement) return false;
         record(row, column, *judgement);
+        if (values.epilogue != nullptr && is_finite(error)) [[unlikely]] {
+          error = judgement->error + judgement->allowance.storage;
+          slope = max_magnitude(slope, carry(*values.epilogue, values.position, 0, 0, p).slope);
+        }
       }
       builder_.add_output(values.got);
       ++builder_.report().recomputed_elements;
@@ -305,7 +314,7 @@ class Confirmer {
       profile.lost = p.most_lost(a_sum, std::ldexp(*b_sum_, -profile.exponent));
     }
     builder_.add_detection_limit(
-        p.is_exact() ? 1 : stated.largest_allowance(profile, largest) + largest_error);
+        p.is_exact() ? 1 : slope * stated.largest_allowance(profile, largest) + largest_error);
     return true;
   }
 

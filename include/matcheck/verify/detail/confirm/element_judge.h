@@ -12,6 +12,7 @@
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/strict_math.h"
 #include "matcheck/verify/detail/bounds/element_bound.h"
+#include "matcheck/verify/detail/bounds/epilogue.h"
 #include "matcheck/verify/detail/confirm/exact_sum.h"
 #include "matcheck/verify/report.h"
 
@@ -32,6 +33,9 @@ struct Element {
   double step = 0;
   /// As in Aspect::kSaturation.
   double saturation = 0;
+  /// If set, what is done to the product, and the element's position for that.
+  const Epilogue* epilogue = nullptr;
+  std::int64_t position = 0;
 };
 
 struct Judgement {
@@ -67,7 +71,8 @@ class ElementJudge {
     const double least_peak =
         std::abs(precision().product.scalars.alpha) * element.terms * per_root_depth_;
     const double summation = share * bound_.least_summation(element.terms, element.partials);
-    return element.exponent == 0 && is_finite(element.terms) && !precision().is_exact() &&
+    return element.exponent == 0 && element.epilogue == nullptr && is_finite(element.terms) &&
+           !precision().is_exact() &&
            is_within(error, precision().output_unit * sizes.result +
                                 std::min(summation, coarse_share() * least_peak));
   }
@@ -104,7 +109,8 @@ class ElementJudge {
                                 .runs = std::max(element.terms, p.run_length * size),
                                 .exponent = element.exponent};
     Judgement judgement = compare(element, element.sum, profile, share, p.bound);
-    if (judgement.is_right || is_masked(element)) return judgement;
+    if (judgement.is_right || is_masked(element) || judgement.doubt == Doubt::kNonFiniteInput)
+      return judgement;
     if (judgement.doubt != Doubt::kNone) return has_doubt ? std::optional(judgement) : std::nullopt;
     if (!could_overflow(element, element.sum, profile, judgement) ||
         !compare(element, element.sum, profile, 1, Bound::kWorstCase).is_wrong()) {
@@ -156,7 +162,7 @@ class ElementJudge {
 
  private:
   [[nodiscard]] bool is_masked(const Element& element) const noexcept {
-    return magnitude_bits(element.bias) == kInfinityBits &&
+    return magnitude_bits(element.bias) == kInfinityBits && element.epilogue == nullptr &&
            is_negative(element.bias) != is_negative(precision().product.scalars.beta);
   }
 
@@ -187,12 +193,23 @@ class ElementJudge {
     const double alpha = std::abs(scalars.alpha);
     const double product = opaque(scaled_product(scalars.alpha, sum, profile.exponent));
     const double bias = opaque(scalars.beta * element.bias);
-    const double expected = opaque(product + bias);
-    const Allowance allowance =
-        bound_.allowance(profile,
-                         {std::abs(expected), std::abs(product), std::abs(bias),
-                          alpha * element.offset_terms, element.step},
-                         bound);
+    double expected = opaque(product + bias);
+    Allowance allowance = bound_.allowance(
+        profile,
+        {std::abs(expected), std::abs(product), std::abs(bias), alpha * element.offset_terms,
+         element.epilogue == nullptr ? element.step : 0},
+        bound);
+    double coarse = scaled_product(alpha, coarse_share() * profile.peak, profile.exponent);
+    if (element.epilogue != nullptr) [[unlikely]] {
+      const double reach = allowance.storage + share * allowance.summation;
+      const Carried end = carry(*element.epilogue, element.position, expected, reach, precision());
+      if (!end.has_finite_factors) return {.doubt = Doubt::kNonFiniteInput};
+      const double gain = reach > 0 ? end.spread / reach : 0;
+      expected = end.value;
+      allowance = {gain * allowance.storage + end.own + kRequantizationSteps * element.step,
+                   gain * allowance.summation, gain * allowance.rounding};
+      coarse *= gain;
+    }
     const double limit = allowance.storage + share * allowance.summation;
     Judgement judgement = {
         .expected = expected, .error = std::abs(element.got - expected), .allowance = allowance};
@@ -205,9 +222,7 @@ class ElementJudge {
     }
     const double besides_rounding =
         allowance.storage + std::max(0.0, opaque(allowance.summation - allowance.rounding));
-    if (judgement.is_right &&
-        judgement.error > besides_rounding + scaled_product(alpha, coarse_share() * profile.peak,
-                                                            profile.exponent)) {
+    if (judgement.is_right && judgement.error > besides_rounding + coarse) {
       judgement.is_right = false;
       judgement.doubt = Doubt::kCoarseAccumulator;
     }
@@ -240,6 +255,18 @@ class ElementJudge {
            is_within(scaled_product(2 * gain(), profile.terms, profile.exponent), harmless);
   }
 
+  /// A value that was stored between the steps may have overflowed, though the result would not.
+  [[nodiscard]] bool could_overflow_in_epilogue(const Element& element, double sum,
+                                                const SumProfile& profile) const noexcept {
+    const Precision& p = precision();
+    const double product = scaled_product(p.product.scalars.alpha, sum, profile.exponent) +
+                           p.product.scalars.beta * element.bias;
+    const double reach = bound_.allowance(profile, {std::abs(product), std::abs(product)}).total();
+    return !is_finite(element.got) &&
+           !is_within(carry(*element.epilogue, element.position, product, reach, p).peak,
+                      p.largest_output);
+  }
+
   /// Whether overflow in a correct kernel could explain an element that is not right.
   [[nodiscard]] bool could_overflow(const Element& element, double sum, const SumProfile& profile,
                                     const Judgement& judgement) const noexcept {
@@ -255,6 +282,8 @@ class ElementJudge {
       if (!p.truncates || (is_finite(most_lost) && judgement.error > most_lost + limit))
         return false;
     }
+    if (element.epilogue != nullptr && could_overflow_in_epilogue(element, sum, profile))
+      return true;
     if (is_beyond_any_overflow_of_bias(element, profile)) return false;
     const auto exceeds = [&](double magnitude, double largest) {
       const double bias = std::abs(p.product.scalars.beta * element.bias);

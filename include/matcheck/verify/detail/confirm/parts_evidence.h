@@ -28,6 +28,8 @@ class PartsEvidence {
     const double bias = opaque(p.product.scalars.beta * element.bias);
     const double expected = opaque(product + bias);
     const double error = std::abs(element.got - expected);
+    // An epilogue's own roundings would hide the parts' or pass for them.
+    if (element.epilogue != nullptr) return;
     // An exact result shows no rounding, and a repeated one nothing new.
     if (!is_finite(error) || error == 0 ||
         is_same(std::exchange(last_expected_, expected), expected))

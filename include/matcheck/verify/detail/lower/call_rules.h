@@ -89,8 +89,7 @@ inline Status check_is_supported(std::string_view call, const Argument& b, std::
                                  std::int64_t width, const Context& context) noexcept {
   if (!is_float(b.tensor.dtype) && !is_int8(b.tensor.dtype)) {
     return failure(StatusCode::kUnsupported, call,
-                   "{} cannot be verified; expected f64, f32, f16, bf16, e4m3fn, e5m2, i8 or u8",
-                   b);
+                   "{} cannot be verified; expected f64, f32, f16, bf16, fp8, i8 or u8", b);
   }
   if (depth > kMaxExtent || width > kMaxExtent) {
     return failure(StatusCode::kUnsupported, call, "{} is too large; expected k and n up to 2^31",
@@ -162,15 +161,27 @@ inline Status check_report_is_about(std::string_view call, const Report& report,
                  ShapeText{output.shape});
 }
 
+inline bool converts_bias(DType bias, DType output) noexcept {
+  return is_mixable(bias) && is_mixable(output) && !holds_exactly(output, bias);
+}
+
 inline ProductFacts product_facts(const Call& call, const Problem& problem) noexcept {
   const Matrix& c = problem.c.first;
   const std::int64_t k = problem.geometry.k;
-  return {call.input_dtype(),
-          c.dtype,
-          k,
-          call.scalars,
-          call.reads_bias(),
-          quantized_facts(call, k, c.is_quantized() ? &c.quantized() : nullptr)};
+  ProductFacts facts = {call.input_dtype(),
+                        c.dtype,
+                        k,
+                        call.scalars,
+                        call.reads_bias(),
+                        quantized_facts(call, k, c.is_quantized() ? &c.quantized() : nullptr)};
+  facts.has_bf16_factor =
+      call.a.tensor.dtype == DType::kBF16 || call.b.tensor.dtype == DType::kBF16;
+  facts.converts_bias = call.bias && converts_bias(call.bias->tensor.dtype, c.dtype);
+  if (!call.has_epilogue()) return facts;
+  for (const EpilogueStep& step : call.details->epilogue) {
+    if (step.factors) facts.scaled_roundings += holds_exactly(c.dtype, step.factors->dtype) ? 1 : 2;
+  }
+  return facts;
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

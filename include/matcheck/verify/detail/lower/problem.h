@@ -13,6 +13,8 @@
 
 namespace matcheck::detail {
 
+struct Epilogue;
+
 /// The rows that are recomputed together, and so share one read of B.
 inline constexpr std::int64_t kRecomputedRows = 32;
 
@@ -49,6 +51,7 @@ struct Block {
   std::int64_t column_step = 1;
   /// For a copy of quantised columns: each one's largest offset.
   const double* b_offsets = nullptr;
+  const Epilogue* epilogue = nullptr;
 
   [[nodiscard]] constexpr std::int64_t position(std::int64_t row,
                                                 std::int64_t column) const noexcept {
@@ -85,6 +88,8 @@ struct Problem {
   BatchedMatrix c = {};
   /// Absent when beta is 0.
   std::optional<BatchedMatrix> bias = std::nullopt;
+  /// Null unless the result is scaled or activated.
+  const Epilogue* epilogue = nullptr;
 
   [[nodiscard]] constexpr std::int64_t batch_count() const noexcept {
     return element_count(geometry.batch);
@@ -101,7 +106,8 @@ struct Problem {
             .c = c.at(position, batch),
             .bias = bias ? std::optional(bias->at(position, batch)) : std::nullopt,
             .first_position = position * geometry.m * geometry.n,
-            .row_step = geometry.n};
+            .row_step = geometry.n,
+            .epilogue = epilogue};
   }
 
   /// How many products in a row use the same B.

@@ -11,6 +11,18 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
+/// Points a device's tensor, which spans `memory`, to a copy that lasts as long as the queue.
+inline void move_to_host(std::string_view name, TensorView& tensor, const TensorView& memory,
+                         Queue& queue) noexcept {
+  if (is_empty(memory.shape)) return;
+  const ByteRange range = *byte_range(memory);
+  TensorView bytes = view(memory.data, DType::kU8, {range.end - range.begin}, {}, memory.device);
+  bytes.offset_bytes = range.begin;
+  tensor.data = queue.session()->download(name, bytes, queue.stream());
+  tensor.offset_bytes -= range.begin;
+  tensor.device = {};
+}
+
 /// The matrices refer to this object, and the copies last as long as the queue. A failure shows in
 /// the queue's status.
 class QuantizedCopies {
@@ -27,21 +39,12 @@ class QuantizedCopies {
     x.is_on_host = true;
     if (x.quantized().codes.tensor.device.kind == DeviceKind::kCpu) return;
     x.bind(&state.emplace(x.quantized()));
-    move_to_host(state->codes.tensor, footprint(*state), queue);
+    move_to_host("a quantised tensor", state->codes.tensor, footprint(*state), queue);
     Quantization& parts = state->quantization;
     for (QuantizedPart* const part : {&parts.scales, &parts.zero_points, &parts.offsets}) {
-      if (!part->is_constant) move_to_host(part->tensor, footprint({.codes = *part}), queue);
+      if (!part->is_constant)
+        move_to_host("a quantised tensor", part->tensor, footprint({.codes = *part}), queue);
     }
-  }
-
-  static void move_to_host(TensorView& tensor, const TensorView& memory, Queue& queue) noexcept {
-    if (is_empty(memory.shape)) return;
-    const ByteRange range = *byte_range(memory);
-    TensorView bytes = view(memory.data, DType::kU8, {range.end - range.begin}, {}, memory.device);
-    bytes.offset_bytes = range.begin;
-    tensor.data = queue.session()->download("a quantised tensor", bytes, queue.stream());
-    tensor.offset_bytes -= range.begin;
-    tensor.device = {};
   }
 
   std::array<OptionalQuantized, 3> states_;

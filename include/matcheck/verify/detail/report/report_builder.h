@@ -31,6 +31,7 @@ class ReportBuilder {
   [[nodiscard]] bool lists_next_finding() const noexcept {
     return report_.findings.size() < Findings::kCapacity;
   }
+  [[nodiscard]] std::int64_t first_position() const noexcept { return first_position_; }
   [[nodiscard]] Shape index_of(std::int64_t position) const noexcept {
     return unravel(first_position_ + position, report_.shape);
   }

@@ -132,23 +132,24 @@ inline void repeat_first_bias(const ExpectedSums& sums, std::int64_t rows,
   std::fill_n(sums.smallest_biases, rows, smallest);
 }
 
-/// Queues the second half of the sums. `c` is the whole output.
-inline void sum_output(const SumStore& store, const Panel& panel, const BatchedMatrix& c,
-                       const Shape& batch, Queue& queue) noexcept {
-  const OutputSums output = store.output_of(panel);
-  ProjectJob job = {panel.rows_of(c.at(panel.first_product, batch)),
-                    store.coefficients_of(panel).values,
-                    store.expected.groups,
-                    output.sums,
-                    output.norms,
-                    store.batch_of(panel, c)};
-  if (job.x.is_quantized()) [[unlikely]] {
+inline void project_output(const Matrix& c, const float* coefficients, int groups,
+                           const OutputSums& output, const Batch& batch, Queue& queue) noexcept {
+  const ProjectJob job = {c, coefficients, groups, output.sums, output.norms, batch};
+  if (c.is_quantized()) [[unlikely]] {
     ProjectJob steps = job;
-    steps.x = job.x.showing(Aspect::kSteps);
+    steps.x = c.showing(Aspect::kSteps);
     steps.norms = output.step_norms;
     queue.project(steps);
   }
   queue.project(job);
+}
+
+/// Queues the second half of the sums. `c` is the whole output.
+inline void sum_output(const SumStore& store, const Panel& panel, const BatchedMatrix& c,
+                       const Shape& batch, Queue& queue) noexcept {
+  project_output(panel.rows_of(c.at(panel.first_product, batch)),
+                 store.coefficients_of(panel).values, store.expected.groups, store.output_of(panel),
+                 store.batch_of(panel, c), queue);
 }
 
 }  // namespace MATCHECK_MODE

@@ -113,13 +113,13 @@ class Summer {
         [&](const Panel& panel) { return sum_inputs(panel, queue) && queue.finish(); });
   }
 
- private:
   /// The first half, which says what the output's sums should be.
   [[nodiscard]] bool sum_inputs(const Panel& panel, Queue& queue) noexcept {
     return sum_products(panel, queue) &&
            (store_.expected.bias_sums == nullptr || sum_bias(panel, queue));
   }
 
+ private:
   /// Whether the bias differs from row to row, and the first has an entry that would hide a
   /// product.
   MATCHECK_RARE [[nodiscard]] bool starts_with_mask(const Panel& panel,
