@@ -38,7 +38,7 @@ def test_a_queued_comparison(product):
 
 def test_misuse_is_refused(product):
     operation, c = product
-    with pytest.raises(ValueError, match="extent"):
+    with pytest.raises(ValueError, match="wrong shape"):
         mc.enqueue_verify(operation, c.T)
     with pytest.raises(TypeError, match="diagnose"):
         mc.enqueue_verify(operation, c, diagnose=True)
@@ -71,8 +71,8 @@ def test_a_watch_rotates_its_rows_and_shows_their_share():
     def spoil(_module, _input, output):
         output.detach()[11, 2] += 5
 
-    layer.register_forward_hook(spoil)
     with matcheck.torch.watch(layer, quiet=True, row_share=0.25) as watched:
+        layer.register_forward_hook(spoil, prepend=True)
         for _ in range(4):
             layer(torch.randn(16, 48))
     assert [x.report.findings[0].index for x in watched.failures] == [(11, 2)]
