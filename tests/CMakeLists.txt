@@ -47,6 +47,7 @@ add_library(
   verify/bad_input_test.cpp
   verify/conformance_test.cpp
   verify/column_swaps_test.cpp
+  verify/composite_test.cpp
   verify/context_test.cpp
   verify/correct_products_test.cpp
   verify/diagnosis_test.cpp

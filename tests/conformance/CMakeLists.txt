@@ -1,6 +1,7 @@
 add_library(
   matcheck_conformance STATIC
   comparisons.cpp
+  composites.cpp
   hard_products.cpp
   monitors.cpp
   operations.cpp

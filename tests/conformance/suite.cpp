@@ -11,12 +11,13 @@ struct Group {
   void (*run)(Suite&);
 };
 
-constexpr std::array<Group, 12> kGroups = {{
+constexpr std::array<Group, 13> kGroups = {{
     {"wrong_products", run_wrong_products},
     {"wrong_arithmetic", run_wrong_arithmetic},
     {"hard_products", run_hard_products},
     {"random_products", run_random_products},
     {"operations", run_operations},
+    {"composites", run_composites},
     {"sensitivity", run_sensitivity},
     {"row_shares", run_row_shares},
     {"quantized_weights", run_quantized_weights},

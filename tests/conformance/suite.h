@@ -94,6 +94,7 @@ void run_wrong_arithmetic(Suite& suite);
 void run_hard_products(Suite& suite);
 void run_random_products(Suite& suite);
 void run_operations(Suite& suite);
+void run_composites(Suite& suite);
 void run_sensitivity(Suite& suite);
 void run_row_shares(Suite& suite);
 void run_quantized_weights(Suite& suite);

@@ -15,7 +15,7 @@ FNUZ = [torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
 
-@pytest.mark.parametrize("dtypes", itertools.product(MIXED, repeat=4), ids=str)
+@pytest.mark.parametrize("dtypes", list(itertools.product(MIXED, repeat=4)), ids=str)
 def test_any_mix_of_three_floats(dtypes):
     a, b, bias = (
         torch.randn(shape).to(dtype)

@@ -22,8 +22,8 @@ TEST_P(Conformance, Passes) {
 
 INSTANTIATE_TEST_SUITE_P(Groups, Conformance,
                          testing::Values("wrong_products", "wrong_arithmetic", "hard_products",
-                                         "random_products", "operations", "row_shares",
-                                         "comparisons"),
+                                         "random_products", "operations", "composites",
+                                         "row_shares", "comparisons"),
                          [](const auto& test) { return std::string(test.param); });
 
 /// A device that flips a bit in everything written to it.
