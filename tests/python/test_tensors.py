@@ -77,7 +77,7 @@ def test_lazy_conjugates_and_negations_count():
         (np.ones(2, np.uint32), "uint32"),
         (np.ma.masked_array([1.0], [True]), "mask"),
         (torch.ones(2).to_sparse(), "sparse"),
-        (torch.ones(2).to(torch.float8_e4m3fnuz), "e4m3fnuz"),
+        (torch.ones(2).to(torch.float8_e8m0fnu), "e8m0fnu"),
         (only_dlpack(np.ones(2, np.uint32)), "DLPack"),
     ],
 )
