@@ -78,9 +78,11 @@ if(MATCHECK_USE_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
 endif()
 
 if(MATCHECK_USE_ASCEND AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  matcheck_add_component(ascend src/ascend/ascend.cpp src/ascend/ascend_runtime.cpp
-                         src/ascend/loader.cpp src/ascend/operators.cpp src/ascend/recipes.cpp)
-  set_target_properties(matcheck_ascend PROPERTIES UNITY_BUILD ON)
+  set(sources ascend ascend_runtime booking chosen_rows derivation known_answer loader matrix_sums
+              operators program recipes screen sums values verdicts)
+  list(TRANSFORM sources REPLACE "(.+)" "src/ascend/\\1.cpp")
+  matcheck_add_component(ascend ${sources})
+  set_target_properties(matcheck_ascend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(matcheck_ascend PRIVATE ${CMAKE_DL_LIBS})
 endif()
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "ascend/known_answer.h"
 #include "ascend/recipes.h"
+#include "ascend/screen.h"
 #include "matcheck/core/detail/strict_math.h"
 
 namespace matcheck::detail {
@@ -28,6 +30,23 @@ bool is_first_generation(std::string_view chip) {
 int locate(const cann::Api& api, const void* pointer, cann::PointerFacts& facts) {
   return api.aclrtPointerGetAttributes(pointer, reinterpret_cast<aclrtPtrAttributes*>(&facts));
 }
+
+/// For a workspace that no queued work uses yet.
+class ImmediateSender final : public Sender {
+ public:
+  ImmediateSender(Runtime& runtime, Workspace& workspace) noexcept
+      : runtime_(runtime), workspace_(workspace) {}
+
+  Result<Address> send(std::span<const std::byte> bytes) override {
+    Result<Address> place = workspace_.take(std::ssize(bytes));
+    if (place) MATCHECK_TRY(runtime_.upload_now(*place, bytes.data(), bytes.size()));
+    return place;
+  }
+
+ private:
+  Runtime& runtime_;
+  Workspace& workspace_;
+};
 
 struct Event {
   Handle event;
@@ -85,7 +104,35 @@ Status AscendRuntime::start() {
   constants_ = *constants;
   MATCHECK_TRY(find_own_memory());
   MATCHECK_TRY(upload({constants_.get(), 0}, cann::kConstants.data(), sizeof(cann::kConstants)));
-  return !stream_saturates_ && api().has_operators ? probe_overflow() : synchronize();
+  MATCHECK_TRY(!stream_saturates_ && api().has_operators ? probe_overflow() : synchronize());
+  if (stream_saturates_ || !api().has_matrix_operators) return {};
+  MATCHECK_TRY(try_matrix_unit(DType::kBF16, matrix_unit_.takes_bf16));
+  return try_matrix_unit(DType::kF16, matrix_unit_.takes_f16);
+}
+
+Status AscendRuntime::conclude(const Status& queued) {
+  const Status waited = synchronize();
+  if (!waited.ok()) static_cast<void>(synchronize());
+  return queued.ok() ? waited : queued;
+}
+
+Status AscendRuntime::try_matrix_unit(DType dtype, bool& is_usable) {
+  std::array<float, cann::kKnownAnswerValues> results = {};
+  Workspace workspace(*this, {}, 0);
+  const Result<Address> place = workspace.take(sizeof(results));
+  if (!place) return place.status();
+  cann::Program program;
+  cann::record_known_answer(program, dtype, *place);
+  cann::Operators ops(api(), stream_, workspace);
+  ImmediateSender sender(*this, workspace);
+  Status status = link_->call([&] { return program.run(ops, sender); });
+  const std::string_view refusing = ops.refusing_operator();
+  if (refusing == api().aclnnMm.name || refusing == api().aclnnLinalgVectorNorm.name)
+    return conclude({});
+  if (status.ok()) status = download(results.data(), *place, sizeof(results));
+  MATCHECK_TRY(conclude(status));
+  is_usable = cann::is_known_answer(results);
+  return {};
 }
 
 /// A release may have the functions although the chip has no graphs.
@@ -121,11 +168,9 @@ Status AscendRuntime::probe_overflow() {
     const Matrix result = lines->take_rows(static_cast<std::int64_t>(line), 1);
     status = download(&results[line], Address::of(result), sizeof(float));
   }
-  // Even after a failure, the memory must outlive whatever was queued.
-  const Status waited = synchronize();
-  if (!waited.ok()) static_cast<void>(synchronize());
+  status = conclude(status);
   stream_saturates_ = is_finite(double{results[0]}) || is_finite(double{results[1]});
-  return status.ok() ? waited : status;
+  return status;
 }
 
 Status AscendRuntime::begin_call() noexcept {
@@ -185,7 +230,10 @@ Status AscendRuntime::check_memory(const Argument& argument, std::int64_t begin_
 }
 
 std::string_view AscendRuntime::name() const noexcept {
-  return can_gather(DType::kF32) ? "ascend" : "ascend by download";
+  if (!can_gather(DType::kF32)) return "ascend by download";
+  if (matrix_unit_.takes_bf16)
+    return matrix_unit_.takes_f16 ? "ascend" : "ascend, vector recipe for f16";
+  return matrix_unit_.takes_f16 ? "ascend, vector recipe for bf16" : "ascend, vector recipe";
 }
 
 std::string_view AscendRuntime::unsupported_reason(DType dtype, JobKind /*kind*/) const noexcept {
@@ -222,6 +270,12 @@ Status AscendRuntime::upload(Address to, const void* from, std::size_t bytes) no
   return link_->call([&] {
     return MATCHECK_CANN(api(), aclrtMemcpyAsync, to.pointer(), bytes, from, bytes,
                          cann::kHostToDevice, stream_);
+  });
+}
+
+Status AscendRuntime::upload_now(Address to, const void* from, std::size_t bytes) noexcept {
+  return link_->call([&] {
+    return MATCHECK_CANN(api(), aclrtMemcpy, to.pointer(), bytes, from, bytes, cann::kHostToDevice);
   });
 }
 
@@ -270,15 +324,26 @@ Result<bool> AscendRuntime::has_passed(const Handle& event) noexcept {
   return progress == cann::kEventComplete;
 }
 
+Status AscendRuntime::screen(std::span<const ScreenJob> jobs, Sender& sender,
+                             Workspace& workspace) noexcept {
+  return link_->call([&]() -> Status {
+    for (const ScreenJob& job : jobs) {
+      if (job.dtype != DType::kF32) {
+        return failure(StatusCode::kUnsupported, "dtype", "the sums need f64; expected f32");
+      }
+      cann::Program program;
+      cann::record_screen(program, job, matrix_unit_);
+      cann::Operators ops(api(), stream_, workspace);
+      MATCHECK_TRY(program.run(ops, sender));
+    }
+    return {};
+  });
+}
+
 Status AscendRuntime::project(const Matrix& x, const Matrix& coefficients, int groups,
                               const Matrix& lines, Workspace& workspace) noexcept {
   return cook(workspace,
               [&](cann::Recipes&& recipes) { recipes.project(x, coefficients, groups, lines); });
-}
-
-Status AscendRuntime::column_maxima(const Matrix& x, const Matrix& line,
-                                    Workspace& workspace) noexcept {
-  return cook(workspace, [&](cann::Recipes&& recipes) { recipes.column_maxima(x, line); });
 }
 
 Status AscendRuntime::apply(const Matrix& a, const Matrix& table, const Matrix& lines,
@@ -286,9 +351,10 @@ Status AscendRuntime::apply(const Matrix& a, const Matrix& table, const Matrix& 
   return cook(workspace, [&](cann::Recipes&& recipes) { recipes.apply(a, table, lines); });
 }
 
-Status AscendRuntime::dots(const Matrix& a, const Matrix& b, const Matrix& lines,
-                           Workspace& workspace) noexcept {
-  return cook(workspace, [&](cann::Recipes&& recipes) { recipes.dots(a, b, lines); });
+Status AscendRuntime::dots(const Matrix& /*a*/, const Matrix& /*b*/, const Matrix& /*lines*/,
+                           Workspace& /*workspace*/) noexcept {
+  return failure(StatusCode::kUnsupported, "dots",
+                 "the device has no f64; expected the host to recompute");
 }
 
 Status AscendRuntime::difference(const Matrix& output, const Matrix& reference,

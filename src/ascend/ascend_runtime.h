@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ascend/loader.h"
+#include "ascend/matrix_unit.h"
 #include "device/runtime.h"
 
 namespace matcheck::detail {
@@ -39,15 +40,17 @@ class AscendRuntime final : public Runtime {
   Result<Handle> allocate(std::size_t bytes) noexcept override;
   Result<Handle> allocate_pinned(std::size_t bytes) noexcept override;
   Status upload(Address to, const void* from, std::size_t bytes) noexcept override;
+  Status upload_now(Address to, const void* from, std::size_t bytes) noexcept override;
   Status download(void* to, Address from, std::size_t bytes) noexcept override;
   Status synchronize() noexcept override;
   Status record(Handle& event) noexcept override;
   Status wait(const Handle& event) noexcept override;
   Result<bool> has_passed(const Handle& event) noexcept override;
 
+  Status screen(std::span<const ScreenJob> jobs, Sender& sender,
+                Workspace& workspace) noexcept override;
   Status project(const Matrix& x, const Matrix& coefficients, int groups, const Matrix& lines,
                  Workspace& workspace) noexcept override;
-  Status column_maxima(const Matrix& x, const Matrix& line, Workspace& workspace) noexcept override;
   Status apply(const Matrix& a, const Matrix& table, const Matrix& lines,
                Workspace& workspace) noexcept override;
   Status dots(const Matrix& a, const Matrix& b, const Matrix& lines,
@@ -76,6 +79,9 @@ class AscendRuntime final : public Runtime {
   Status find_graphs();
   Status find_own_memory();
   Status probe_overflow();
+  Status try_matrix_unit(DType dtype, bool& is_usable);
+  /// Waits even after a failure, since memory must outlive whatever was queued.
+  Status conclude(const Status& queued);
   [[nodiscard]] Result<bool> ask_if_capturing() const;
   Status refuse_capture() const;
   Handle owned(void* object, int (*release)(void*)) const;
@@ -95,6 +101,7 @@ class AscendRuntime final : public Runtime {
   /// `device_`. Unset if CANN cannot tell.
   std::optional<std::uint32_t> memory_device_;
   Handle constants_;
+  cann::MatrixUnit matrix_unit_;
 };
 
 }  // namespace matcheck::detail

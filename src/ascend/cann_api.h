@@ -45,6 +45,7 @@ enum MemcpyKind : int { kHostToDevice = 1, kDeviceToHost = 2 };
 enum OverflowMode : int { kSaturation = 0, kInfNan = 1, kUndefinedMode = 2 };
 enum MemoryPlace : int { kHostMemory = 0, kDeviceMemory = 1, kUnregisteredMemory = 2 };
 inline constexpr int kMallocHugeFirst = 0;
+inline constexpr std::int8_t kKeepDtype = 0;
 inline constexpr int kEventComplete = 1;
 inline constexpr int kNotCapturing = 0;
 inline constexpr int kGlobalCapture = 0;
@@ -62,24 +63,25 @@ struct PointerFacts {
 
 // Each list calls X(name, result, parameters...).
 
-#define MATCHECK_CANN_RUNTIME(X)                \
-  X(aclInit, int, const char*)                  \
-  X(aclGetRecentErrMsg, const char*, void)      \
-  X(aclrtGetSocName, const char*, void)         \
-  X(aclrtGetDevice, int, std::int32_t*)         \
-  X(aclrtSetDevice, int, std::int32_t)          \
-  X(aclrtGetCurrentContext, int, void**)        \
-  X(aclrtSetCurrentContext, int, void*)         \
-  X(aclrtSynchronizeStream, int, void*)         \
-  X(aclrtCreateEvent, int, void**)              \
-  X(aclrtDestroyEvent, int, void*)              \
-  X(aclrtRecordEvent, int, void*, void*)        \
-  X(aclrtSynchronizeEvent, int, void*)          \
-  X(aclrtQueryEventStatus, int, void*, int*)    \
-  X(aclrtMalloc, int, void**, std::size_t, int) \
-  X(aclrtFree, int, void*)                      \
-  X(aclrtMallocHost, int, void**, std::size_t)  \
-  X(aclrtFreeHost, int, void*)                  \
+#define MATCHECK_CANN_RUNTIME(X)                                         \
+  X(aclInit, int, const char*)                                           \
+  X(aclGetRecentErrMsg, const char*, void)                               \
+  X(aclrtGetSocName, const char*, void)                                  \
+  X(aclrtGetDevice, int, std::int32_t*)                                  \
+  X(aclrtSetDevice, int, std::int32_t)                                   \
+  X(aclrtGetCurrentContext, int, void**)                                 \
+  X(aclrtSetCurrentContext, int, void*)                                  \
+  X(aclrtSynchronizeStream, int, void*)                                  \
+  X(aclrtCreateEvent, int, void**)                                       \
+  X(aclrtDestroyEvent, int, void*)                                       \
+  X(aclrtRecordEvent, int, void*, void*)                                 \
+  X(aclrtSynchronizeEvent, int, void*)                                   \
+  X(aclrtQueryEventStatus, int, void*, int*)                             \
+  X(aclrtMalloc, int, void**, std::size_t, int)                          \
+  X(aclrtFree, int, void*)                                               \
+  X(aclrtMallocHost, int, void**, std::size_t)                           \
+  X(aclrtFreeHost, int, void*)                                           \
+  X(aclrtMemcpy, int, void*, std::size_t, const void*, std::size_t, int) \
   X(aclrtMemcpyAsync, int, void*, std::size_t, const void*, std::size_t, int, void*)
 
 #define MATCHECK_CANN_DESCRIPTORS(X)                                                           \
@@ -117,22 +119,47 @@ struct PointerFacts {
   X(aclmdlRIDestroy, int, void*)
 #define MATCHECK_CANN_SELFTEST_DESCRIPTORS(X) X(aclnnInit, int, const char*)
 
+using In = const aclTensor*;
+using Out = aclTensor*;
+
 /// Calls X(name, the parameters of its first phase before the workspace size and the executor).
-/// All run on the vector unit, so the matrix unit never checks itself.
-#define MATCHECK_CANN_OPERATORS(X)                                               \
-  X(aclnnCast, const aclTensor*, int, aclTensor*)                                \
-  X(aclnnAbs, const aclTensor*, aclTensor*)                                      \
-  X(aclnnMul, const aclTensor*, const aclTensor*, aclTensor*)                    \
-  X(aclnnSub, const aclTensor*, const aclTensor*, const aclScalar*, aclTensor*)  \
-  X(aclnnReduceSum, const aclTensor*, const aclIntArray*, bool, int, aclTensor*) \
-  X(aclnnAmax, const aclTensor*, const aclIntArray*, bool, aclTensor*)
+#define MATCHECK_CANN_OPERATORS(X)                                   \
+  X(aclnnCast, In, int, Out)                                         \
+  X(aclnnAbs, In, Out)                                               \
+  X(aclnnSqrt, In, Out)                                              \
+  X(aclnnLogicalNot, In, Out)                                        \
+  X(aclnnAdd, In, In, const aclScalar*, Out)                         \
+  X(aclnnSub, In, In, const aclScalar*, Out)                         \
+  X(aclnnMul, In, In, Out)                                           \
+  X(aclnnDiv, In, In, Out)                                           \
+  X(aclnnFloorDivide, In, In, Out)                                   \
+  X(aclnnMaximum, In, In, Out)                                       \
+  X(aclnnMinimum, In, In, Out)                                       \
+  X(aclnnBitwiseAndTensor, In, In, Out)                              \
+  X(aclnnGtTensor, In, In, Out)                                      \
+  X(aclnnGeTensor, In, In, Out)                                      \
+  X(aclnnEqTensor, In, In, Out)                                      \
+  X(aclnnLogicalAnd, In, In, Out)                                    \
+  X(aclnnLogicalOr, In, In, Out)                                     \
+  X(aclnnSWhere, In, In, In, Out)                                    \
+  X(aclnnReduceSum, In, const aclIntArray*, bool, int, Out)          \
+  X(aclnnAmax, In, const aclIntArray*, bool, Out)                    \
+  X(aclnnTopk, In, std::int64_t, std::int64_t, bool, bool, Out, Out) \
+  X(aclnnIndexSelect, In, std::int64_t, In, Out)                     \
+  X(aclnnArange, const aclScalar*, const aclScalar*, const aclScalar*, Out)
+/// The matrix recipe needs these too.
+#define MATCHECK_CANN_MATRIX_OPERATORS(X) \
+  X(aclnnMm, In, In, Out, std::int8_t)    \
+  X(aclnnLinalgVectorNorm, In, const aclScalar*, const aclIntArray*, bool, int, Out)
+
+using SecondPhase = int (*)(void* workspace, std::uint64_t workspace_bytes, aclOpExecutor* executor,
+                            void* stream);
 
 template <class... Parameters>
 struct Operator {
   const char* name;
   int (*plan)(Parameters..., std::uint64_t* workspace_bytes, aclOpExecutor** executor) = nullptr;
-  int (*run)(void* workspace, std::uint64_t workspace_bytes, aclOpExecutor* executor,
-             void* stream) = nullptr;
+  SecondPhase run = nullptr;
 };
 
 struct Api {
@@ -148,10 +175,12 @@ struct Api {
   MATCHECK_CANN_DESCRIPTORS(MATCHECK_CANN_FUNCTION)
   MATCHECK_CANN_OPTIONAL_DESCRIPTORS(MATCHECK_CANN_FUNCTION)
   MATCHECK_CANN_OPERATORS(MATCHECK_CANN_OPERATOR)
+  MATCHECK_CANN_MATRIX_OPERATORS(MATCHECK_CANN_OPERATOR)
 #undef MATCHECK_CANN_FUNCTION
 #undef MATCHECK_CANN_OPERATOR
 
   bool has_operators = false;
+  bool has_matrix_operators = false;
 };
 
 }  // namespace matcheck::detail::cann

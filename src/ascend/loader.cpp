@@ -6,7 +6,9 @@
 #include <array>
 #include <cstdlib>
 #include <initializer_list>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "device/runtime.h"
 
@@ -38,6 +40,26 @@ bool find(void* library, const char* name, Function*& function) {
   return function != nullptr;
 }
 
+template <class... Parameters>
+bool find(std::span<void* const> libraries, Operator<Parameters...>& op) {
+  const std::string plan_name = std::string(op.name) + "GetWorkspaceSize";
+  return std::any_of(libraries.begin(), libraries.end(), [&](void* library) {
+    return find(library, plan_name.c_str(), op.plan) && find(library, op.name, op.run);
+  });
+}
+
+/// The split and the all-in-one libraries must not be mixed, so the process's own wins.
+std::vector<void*> open_operator_libraries(const std::string& prefix) {
+  if (void* const loaded = dlopen((prefix + "libopapi.so").c_str(), RTLD_NOW | RTLD_NOLOAD))
+    return {loaded};
+  const Result<void*> math = open_library(prefix, {"libopapi_math.so"});
+  const Result<void*> rest = open_library(prefix, {math ? "libopapi_nn.so" : "libopapi.so"});
+  std::vector<void*> libraries;
+  if (math) libraries.push_back(*math);
+  if (rest) libraries.push_back(*rest);
+  return libraries;
+}
+
 }  // namespace
 
 Result<Api> load(std::string_view directory) {
@@ -50,9 +72,7 @@ Result<Api> load(std::string_view directory) {
   const char* missing = nullptr;
 #define MATCHECK_REQUIRE(name, ...) missing = find(*library, #name, api.name) ? missing : #name;
 #define MATCHECK_LOOK_FOR(name, ...) find(*library, #name, api.name);
-#define MATCHECK_LOOK_FOR_OPERATOR(name, ...)                                     \
-  api.has_operators &= find(*library, #name "GetWorkspaceSize", api.name.plan) && \
-                       find(*library, #name, api.name.run);
+#define MATCHECK_AND_FOUND(name, ...) &&find(operators, api.name)
 
   Result<void*> library = open_library(prefix, {"libacl_rt.so", "libascendcl.so"});
   if (!library) return library.status();
@@ -70,12 +90,9 @@ Result<Api> load(std::string_view directory) {
                    "CANN lacks {}; expected a release that has it", missing);
   }
 
-  // The split and the all-in-one operator libraries must not be mixed, so the process's own wins.
-  void* const loaded = dlopen((prefix + "libopapi.so").c_str(), RTLD_NOW | RTLD_NOLOAD);
-  library = loaded != nullptr ? loaded : open_library(prefix, {"libopapi_math.so", "libopapi.so"});
-  if (!library) return api;
-  api.has_operators = true;
-  MATCHECK_CANN_OPERATORS(MATCHECK_LOOK_FOR_OPERATOR)
+  const std::vector<void*> operators = open_operator_libraries(prefix);
+  api.has_operators = !operators.empty() MATCHECK_CANN_OPERATORS(MATCHECK_AND_FOUND);
+  api.has_matrix_operators = api.has_operators MATCHECK_CANN_MATRIX_OPERATORS(MATCHECK_AND_FOUND);
   return api;
 }
 

@@ -38,19 +38,23 @@ Operators::Owned<aclTensor> Operators::describe(const TensorView& x) {
              api_.aclDestroyTensor);
 }
 
-Operators::Owned<aclIntArray> Operators::describe(std::int64_t axis) {
+Operators::Owned<aclIntArray> Operators::describe(Axis axis) {
   if (!status_.ok()) return {nullptr, api_.aclDestroyIntArray};
-  return own("aclCreateIntArray", api_.aclCreateIntArray(&axis, 1), api_.aclDestroyIntArray);
+  return own("aclCreateIntArray", api_.aclCreateIntArray(&axis.index, 1), api_.aclDestroyIntArray);
 }
 
-/// The descriptors, as temporaries of the call, live until the second phase has returned.
-template <class... Parameters, class... Arguments>
-void Operators::run(const Operator<Parameters...>& op, Arguments... arguments) {
-  if (!status_.ok()) return;
-  std::uint64_t bytes = 0;
-  aclOpExecutor* executor = nullptr;
-  status_ = checked(api_, op.name, op.plan(arguments..., &bytes, &executor));
-  if (!status_.ok()) return;
+Operators::Owned<aclScalar> Operators::describe(Scalar scalar) {
+  if (!status_.ok()) return {nullptr, api_.aclDestroyScalar};
+  aclScalar* const created = std::visit(
+      [&](auto value) {
+        return api_.aclCreateScalar(&value, code_of(DTypeOf<decltype(value)>::value));
+      },
+      scalar.value);
+  return own("aclCreateScalar", created, api_.aclDestroyScalar);
+}
+
+void Operators::launch(const char* name, SecondPhase phase, std::uint64_t bytes,
+                       aclOpExecutor* executor) {
   const Workspace::Scope scope(workspace_);
   const Result<Address> place =
       bytes == 0 ? Address() : workspace_.take(static_cast<std::int64_t>(bytes));
@@ -60,40 +64,36 @@ void Operators::run(const Operator<Parameters...>& op, Arguments... arguments) {
     return;
   }
   // The second phase frees the executor, even if it fails.
-  status_ = checked(api_, op.name, op.run(place->pointer(), bytes, executor, stream_));
+  status_ = checked(api_, name, phase(place->pointer(), bytes, executor, stream_));
 }
 
 TensorView Operators::cast(const TensorView& x, const TensorView& out) {
-  run(api_.aclnnCast, describe(x).get(), code_of(out.dtype), describe(out).get());
+  call(api_.aclnnCast, x, code_of(out.dtype), out);
   return out;
 }
 
 TensorView Operators::abs(const TensorView& x, const TensorView& out) {
-  run(api_.aclnnAbs, describe(x).get(), describe(out).get());
+  call(api_.aclnnAbs, x, out);
   return out;
 }
 
 TensorView Operators::multiply(const TensorView& x, const TensorView& y, const TensorView& out) {
-  run(api_.aclnnMul, describe(x).get(), describe(y).get(), describe(out).get());
+  call(api_.aclnnMul, x, y, out);
   return out;
 }
 
 TensorView Operators::subtract(const TensorView& x, const TensorView& y, float factor,
                                const TensorView& out) {
-  if (!status_.ok()) return out;
-  const Owned<aclScalar> alpha =
-      own("aclCreateScalar", api_.aclCreateScalar(&factor, kFloat), api_.aclDestroyScalar);
-  run(api_.aclnnSub, describe(x).get(), describe(y).get(), alpha.get(), describe(out).get());
+  call(api_.aclnnSub, x, y, Scalar{factor}, out);
   return out;
 }
 
 void Operators::sum(const TensorView& x, std::int64_t axis, const TensorView& out) {
-  run(api_.aclnnReduceSum, describe(x).get(), describe(axis).get(), false, int{kFloat},
-      describe(out).get());
+  call(api_.aclnnReduceSum, x, Axis{axis}, false, int{kFloat}, out);
 }
 
 void Operators::max(const TensorView& x, std::int64_t axis, const TensorView& out) {
-  run(api_.aclnnAmax, describe(x).get(), describe(axis).get(), false, describe(out).get());
+  call(api_.aclnnAmax, x, Axis{axis}, false, out);
 }
 
 }  // namespace matcheck::detail::cann

@@ -126,10 +126,6 @@ void Recipes::project(const Matrix& x, const Matrix& coefficients, int groups,
   });
 }
 
-void Recipes::column_maxima(const Matrix& x, const Matrix& line) {
-  ops_.max(view_of(x), 0, line_of(line, 0));
-}
-
 void Recipes::apply(const Matrix& a, const Matrix& table, const Matrix& lines) {
   const std::int64_t groups = table.rows - 1;
   const auto table_line = [&](std::int64_t line) { return view_of(table.take_rows(line, 1)); };
@@ -146,30 +142,6 @@ void Recipes::apply(const Matrix& a, const Matrix& table, const Matrix& lines) {
         ops_.multiply(ops_.abs(values, block.spare[1]), size_scale_, block.spare[2]);
     ops_.sum(sizes, 1, block.line(groups + kRowSize));
   });
-}
-
-void Recipes::dots(const Matrix& a, const Matrix& b, const Matrix& lines) {
-  const std::int64_t depth = a.columns;
-  const std::int64_t step =
-      std::clamp<std::int64_t>(kBlockElements / (b.columns * depth), 1, a.rows);
-  const TensorView columns =
-      ops_.cast(view_of(b.transposed()), ops_.temporary(DType::kF32, {b.columns, depth}));
-  const TensorView row_space = ops_.temporary(DType::kF32, {step, depth});
-  const std::array spare = {ops_.temporary(DType::kF32, {step, b.columns, depth}),
-                            ops_.temporary(DType::kF32, {step, b.columns, depth})};
-  for (std::int64_t first = 0; first < a.rows && ops_.status().ok(); first += step) {
-    const std::int64_t count = std::min(step, a.rows - first);
-    const Matrix part = lines.take_columns(first * b.columns, count * b.columns);
-    const TensorView rows =
-        ops_.cast(view_of(a.take_rows(first, count)), reshaped(row_space, {count, depth}));
-    ops_.multiply(reshaped(rows, {count, 1, depth}), columns,
-                  reshaped(spare[0], {count, b.columns, depth}));
-    const TensorView terms = reshaped(spare[0], {part.columns, depth});
-    const TensorView derived = reshaped(spare[1], terms.shape);
-    ops_.sum(terms, 1, line_of(part, kDotSum));
-    ops_.sum(ops_.abs(terms, derived), 1, line_of(part, kDotTerms));
-    ops_.sum(ops_.multiply(terms, terms, derived), 1, line_of(part, kDotSquares));
-  }
 }
 
 /// `errors` is in spare 2 and `expected` in spare 1, or outside; they end in spares 3 and 0.

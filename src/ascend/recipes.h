@@ -1,6 +1,7 @@
 #pragma once
 
-// The computations of src/device/runtime.h, composed of CANN's vector operators. All sum in f32.
+// The computations of src/device/runtime.h other than the screen, composed of CANN's vector
+// operators. All sum in f32.
 
 #include <array>
 
@@ -26,9 +27,7 @@ class Recipes {
   void overflow(const Matrix& lines);
 
   void project(const Matrix& x, const Matrix& coefficients, int groups, const Matrix& lines);
-  void column_maxima(const Matrix& x, const Matrix& line);
   void apply(const Matrix& a, const Matrix& table, const Matrix& lines);
-  void dots(const Matrix& a, const Matrix& b, const Matrix& lines);
   void difference(const Matrix& output, const Matrix& reference, const DifferenceRules& rules,
                   const Matrix& lines);
   void magnitudes(const Matrix& x, const Matrix& lines);

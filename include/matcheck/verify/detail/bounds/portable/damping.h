@@ -13,6 +13,6 @@ INLINE real damping_factor(real size, real ceiling, real smallest) {
 /// A column's size with its entry of the bias, which `factor` puts in the units of a norm of B. An
 /// entry at or below `mask_ceiling` is a mask, and does not count.
 INLINE real size_with_bias(real norm, real bias, real factor, real mask_ceiling) {
-  const bool counts = is_finite(norm) && is_finite(bias) && bias > mask_ceiling;
-  return counts ? larger(fabs(bias * factor), norm) : norm;
+  const truth counts = is_finite(norm) && is_finite(bias) && bias > mask_ceiling;
+  return choose(counts, larger(fabs(bias * factor), norm), norm);
 }

@@ -1,6 +1,23 @@
 // The test of one row's checksums. See portable_rules.h for the dialect.
+//
+// On Ascend a real is an array with all rows and groups, and src/ascend/rules.h gives the first few
+// words their meaning. So no rule branches on the data: it uses `choose`.
 
 // NOLINTBEGIN(modernize-use-using, readability-identifier-naming): OpenCL C has only typedef.
+
+#ifndef MATCHECK_REAL_IS_ARRAY
+typedef bool truth;
+typedef int tally;
+
+INLINE real choose(truth condition, real if_so, real if_not) { return condition ? if_so : if_not; }
+INLINE tally one_if(truth condition) { return condition ? 1 : 0; }
+INLINE real larger(real x, real y) { return x > y ? x : y; }
+INLINE real smaller(real x, real y) { return x < y ? x : y; }
+/// These finish a loop over the groups, which runs only once for arrays.
+INLINE real largest_of_groups(real x) { return x; }
+INLINE real sum_of_groups(real x) { return x; }
+INLINE tally tally_of_groups(tally x) { return x; }
+#endif
 
 /// L2 norms over one group of one row, with the coefficients, after alpha and beta.
 typedef struct {
@@ -52,9 +69,9 @@ typedef struct {
 
 typedef struct {
   /// The groups whose residual is beyond their threshold.
-  int excesses;
+  tally excesses;
   /// 0 if a number is not finite, or a threshold too wide to tell a product from zeros.
-  int is_valid;
+  tally is_valid;
   /// The largest of any group.
   real threshold;
   real residual;
@@ -82,9 +99,6 @@ typedef struct {
 
 // NOLINTEND(modernize-use-using, readability-identifier-naming)
 
-INLINE real larger(real x, real y) { return x > y ? x : y; }
-INLINE real smaller(real x, real y) { return x < y ? x : y; }
-
 /// Sizes are squared as multiples of the largest, which keeps the squares in range. One that still
 /// underflows only lowers a threshold.
 INLINE real scaled_square(real size, real inverse_unit) {
@@ -111,7 +125,7 @@ INLINE real deviation(const Sizes* variance, real underflow, const Sizes* sizes)
 /// For integers: whether no step of a group's sums can have reached `limit`. The group has
 /// `root_count` squared columns and coefficients of the norm `norm`; `products` bounds the partial
 /// sums of its expected checksum, and `others` is the norm of its outputs plus that of its biases.
-INLINE bool are_sums_exact(real limit, real root_count, real norm, real products, real others) {
+INLINE truth are_sums_exact(real limit, real root_count, real norm, real products, real others) {
   const real largest_byte = 255;
   return largest_byte * root_count * norm < limit && products + root_count * others < limit;
 }
@@ -131,6 +145,10 @@ INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* 
     if (beta != 0) verdict.bias_norm = larger(verdict.bias_norm, fabs(beta * row->bias_norms[g]));
     if (variance->steps != 0) verdict.step_norm = larger(verdict.step_norm, row->step_norms[g]);
   }
+  checksum = largest_of_groups(checksum);
+  verdict.output_norm = largest_of_groups(verdict.output_norm);
+  verdict.bias_norm = largest_of_groups(verdict.bias_norm);
+  verdict.step_norm = largest_of_groups(verdict.step_norm);
   // With random signs, a checksum's mean square is the squared norm of the group's products. The
   // largest of a few checksums is about twice their rms. The terms' norm is the same quantity for
   // zero-mean data, and steadier.
@@ -171,22 +189,23 @@ INLINE RowVerdict screen_row(const ScreenParameters* parameters, const RowSums* 
     const real squared_residual =
         scaled_square(opaque(row->output_sums[g] - expected), inverse_unit);
     const real squared_share = squared_residual / total;
-    if (squared_share > squared_sigmas) ++verdict.excesses;
+    verdict.excesses += one_if(squared_share > squared_sigmas);
     verdict.threshold = larger(verdict.threshold, total);
     verdict.residual = larger(verdict.residual, squared_residual);
     verdict.squared_share_of_threshold = larger(verdict.squared_share_of_threshold, squared_share);
     evidence += squared_residual + total;
     squares += squared_output;
   }
-  verdict.squared_share_of_threshold /= squared_sigmas;
-  verdict.threshold = unit * sqrt(squared_sigmas * verdict.threshold);
-  verdict.residual = unit * sqrt(verdict.residual);
-  verdict.row_norm = unit * sqrt(squares);
-  const int can_show =
-      verdict.signal > parameters->hidden_share * row->smallest_bias + parameters->hidden_floor ? 1
-                                                                                                : 0;
-  const int is_blind = verdict.threshold > parameters->blind_share * verdict.signal ? can_show : 0;
-  verdict.is_valid = is_finite(evidence + unit) && is_blind == 0 ? 1 : 0;
+  verdict.excesses = tally_of_groups(verdict.excesses);
+  verdict.squared_share_of_threshold =
+      largest_of_groups(verdict.squared_share_of_threshold) / squared_sigmas;
+  verdict.threshold = unit * sqrt(squared_sigmas * largest_of_groups(verdict.threshold));
+  verdict.residual = unit * sqrt(largest_of_groups(verdict.residual));
+  verdict.row_norm = unit * sqrt(sum_of_groups(squares));
+  const truth can_show =
+      verdict.signal > parameters->hidden_share * row->smallest_bias + parameters->hidden_floor;
+  const truth is_blind = verdict.threshold > parameters->blind_share * verdict.signal && can_show;
+  verdict.is_valid = one_if(is_finite(sum_of_groups(evidence) + unit) && !is_blind);
   return verdict;
 }
 

@@ -102,13 +102,13 @@ INLINE real usual_height(real sum, real terms, real per_root_depth) {
   return fabs(sum) + 3 * terms * per_root_depth;
 }
 
-INLINE bool do_terms_cancel(real sum, real terms, real depth) {
+INLINE truth do_terms_cancel(real sum, real terms, real depth) {
   const real ratio = 16;
   return ratio * fabs(sum) <= terms && depth >= ratio * ratio;
 }
 
 /// Whether samples show that a kernel keeps no parts of its sums in 16 bits.
-INLINE bool are_parts_ruled_out(real telling, real with_parts, real tolerated) {
+INLINE truth are_parts_ruled_out(real telling, real with_parts, real tolerated) {
   return telling >= enough_samples() && with_parts <= tolerated;
 }
 
@@ -118,7 +118,7 @@ INLINE bool are_parts_ruled_out(real telling, real with_parts, real tolerated) {
 INLINE real noise_gain_of(real squared_errors, real count) {
   const real slack = 1 + 2 / sqrt(larger(count, 8));
   const real noise = sqrt(squared_errors / count);
-  return is_finite(noise) && noise > slack ? slack * noise : 1;
+  return choose(is_finite(noise) && noise > slack, slack * noise, 1);
 }
 
 /// What the samples measured of 16-bit parts is in the model for those already.
@@ -127,7 +127,7 @@ INLINE real gain_beside_parts(real gain, real plain_noise, real noise_with_parts
 }
 
 INLINE real count_beyond(real error, real limit) {
-  return is_finite(limit) && error <= limit ? 0 : 1;
+  return choose(is_finite(limit) && error <= limit, 0, 1);
 }
 
 INLINE SampleTotals screen_sample(const SampleRules* rules, const Sample* sample) {
@@ -160,8 +160,8 @@ INLINE SampleTotals screen_sample(const SampleRules* rules, const Sample* sample
 
   SampleTotals totals;
   // An exact result shows no rounding, and a repeated one nothing new.
-  totals.telling = error > 0 && sample->got != sample->neighbour ? 1 : 0;
-  totals.cancelling = do_terms_cancel(size, sample->terms, rules->depth) ? totals.telling : 0;
+  totals.telling = choose(error > 0 && sample->got != sample->neighbour, 1, 0);
+  totals.cancelling = choose(do_terms_cancel(size, sample->terms, rules->depth), totals.telling, 0);
   totals.harmful = count_beyond(error, storage + harmless_share() * least);
   totals.unproven = count_beyond(error, storage + least);
   totals.with_parts = count_beyond(error, storage + others + smaller(usual, most));
@@ -172,7 +172,7 @@ INLINE SampleTotals screen_sample(const SampleRules* rules, const Sample* sample
   totals.result = result;
   totals.bias = bias;
   totals.error = error;
-  totals.used_share = error > storage ? (error - storage) / (least + parts) : 0;
+  totals.used_share = choose(error > storage, (error - storage) / (least + parts), 0);
   totals.a_norm = sample->a_norm;
   totals.column_norm = sample->column_norm;
   return totals;
