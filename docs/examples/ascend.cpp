@@ -5,7 +5,7 @@
 
 #include <acl/acl.h>
 #include <aclnn/aclnn_base.h>
-#include <aclnnop/aclnn_matmul.h>
+#include <aclnnop/aclnn_mm.h>
 #include <matcheck/backend/ascend.h>
 #include <matcheck/matcheck.h>
 
@@ -100,10 +100,9 @@ DeviceMemory multiply(const DeviceMatrix& a, const DeviceMatrix& b, DeviceMatrix
   constexpr std::int8_t kKeepDtype = 0;
   std::uint64_t bytes = 0;
   aclOpExecutor* executor = nullptr;
-  MUST(aclnnMatmulGetWorkspaceSize(a.tensor(), b.tensor(), c.tensor(), kKeepDtype, &bytes,
-                                   &executor));
+  MUST(aclnnMmGetWorkspaceSize(a.tensor(), b.tensor(), c.tensor(), kKeepDtype, &bytes, &executor));
   DeviceMemory workspace = allocate(bytes);
-  MUST(aclnnMatmul(workspace.get(), bytes, executor, stream));
+  MUST(aclnnMm(workspace.get(), bytes, executor, stream));
   return workspace;
 }
 

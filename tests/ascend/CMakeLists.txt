@@ -1,10 +1,11 @@
-add_library(matcheck_stand_in_objects OBJECT stand_in/descriptors.cpp stand_in/elements.cpp
-                                             stand_in/operators.cpp stand_in/runtime.cpp
-                                             stand_in/streams.cpp)
+add_library(
+  matcheck_stand_in_objects OBJECT
+  stand_in/descriptors.cpp stand_in/elements.cpp stand_in/elementwise.cpp stand_in/executors.cpp
+  stand_in/products.cpp stand_in/reductions.cpp stand_in/runtime.cpp stand_in/streams.cpp)
 set_target_properties(matcheck_stand_in_objects PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
 target_include_directories(matcheck_stand_in_objects PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(matcheck_stand_in_objects PUBLIC cxx_std_20)
-target_compile_options(matcheck_stand_in_objects PRIVATE -O2 -fno-sanitize=all)
+target_compile_options(matcheck_stand_in_objects PRIVATE -O3 -fno-semantic-interposition -fno-math-errno -fno-sanitize=all)
 matcheck_add_warnings(matcheck_stand_in_objects)
 
 # A folder like $ASCEND_HOME_PATH, in which one stand-in library goes by the given names.
@@ -18,7 +19,7 @@ function(matcheck_add_cann release)
     file(CREATE_LINK libmatcheck_stand_in_${release}.so ${folder}/lib${name}.so SYMBOLIC)
   endforeach()
 endfunction()
-matcheck_add_cann(current acl_rt nnopbase opapi_math)
+matcheck_add_cann(current acl_rt nnopbase opapi_math opapi_nn)
 matcheck_add_cann(old ascendcl nnopbase opapi)
 target_link_options(matcheck_stand_in_old PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/stand_in/old_release.map)

@@ -60,11 +60,13 @@ Tensor* aclCreateTensor(const std::int64_t* shape, std::uint64_t rank, int dtype
   return created;
 }
 
-float* aclCreateScalar(void* value, int dtype) {
-  float* created = nullptr;
+Scalar* aclCreateScalar(void* value, int dtype) {
+  Scalar* created = nullptr;
   enter(__func__, false, [&] {
-    demand(dtype == kFloat, "the stand-in has only f32 scalars");
-    created = descriptors().scalars.create(*static_cast<float*>(value));
+    demand(dtype == kFloat || dtype == kInt64, "the stand-in has only f32 and i64 scalars");
+    created = descriptors().scalars.create(
+        dtype == kFloat ? Scalar{*static_cast<float*>(value), false}
+                        : Scalar{static_cast<double>(*static_cast<std::int64_t*>(value)), true});
   });
   return created;
 }
@@ -78,7 +80,7 @@ Extents* aclCreateIntArray(const std::int64_t* values, std::uint64_t count) {
 int aclDestroyTensor(const Tensor* tensor) {
   return enter_to_free(__func__, false, [&] { descriptors().tensors.destroy(tensor); });
 }
-int aclDestroyScalar(const float* scalar) {
+int aclDestroyScalar(const Scalar* scalar) {
   return enter_to_free(__func__, false, [&] { descriptors().scalars.destroy(scalar); });
 }
 int aclDestroyIntArray(const Extents* array) {

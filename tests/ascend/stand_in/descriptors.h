@@ -9,7 +9,16 @@ namespace stand_in {
 
 using Extents = std::vector<std::int64_t>;
 
-enum DataType : int { kFloat = 0, kFloat16 = 1, kUint8 = 4, kDouble = 11, kBool = 12, kBf16 = 27 };
+enum DataType : int {
+  kFloat = 0,
+  kFloat16 = 1,
+  kInt32 = 3,
+  kUint8 = 4,
+  kInt64 = 9,
+  kDouble = 11,
+  kBool = 12,
+  kBf16 = 27
+};
 
 struct Tensor {
   Extents shape;
@@ -21,9 +30,14 @@ struct Tensor {
   void* data;
 };
 
+struct Scalar {
+  double value;
+  bool is_integer;
+};
+
 struct Descriptors {
   Registry<Tensor> tensors;
-  Registry<float> scalars;
+  Registry<Scalar> scalars;
   Registry<Extents> arrays;
 };
 

@@ -14,6 +14,7 @@
 namespace stand_in {
 
 inline constexpr int kInvalidParameter = 100000;
+inline constexpr int kInvalidOperatorParameter = 161002;
 inline constexpr int kNoContext = 107002;
 
 /// A use of the API that a real device might answer with anything.
@@ -21,10 +22,15 @@ struct Violation {
   std::string text;
 };
 
+/// A call that CANN is entitled to turn down, and does so cleanly.
+struct Refusal {
+  std::string text;
+};
+
 /// Throws a Violation unless the rule holds.
 void demand(bool holds, const char* rule);
 
-/// Counts a call, fails it if that was asked for, and turns a Violation into an error code.
+/// Counts a call, fails it if that was asked for, and turns what it throws into an error code.
 int enter(const char* function, bool needs_context, const std::function<void()>& body);
 /// The same for a call that frees something, which it does even when it reports a failure.
 int enter_to_free(const char* function, bool needs_context, const std::function<void()>& body);

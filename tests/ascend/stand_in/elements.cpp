@@ -23,8 +23,13 @@ DType dtype_of(int code) {
       return DType::kBF16;
     case kDouble:
       return DType::kF64;
+    case kInt32:
+      return DType::kI32;
+    case kInt64:
+      return DType::kI64;
     default:
-      demand(code == kBool || code == kUint8, "operators take only floats, bools and bytes");
+      demand(code == kBool || code == kUint8,
+             "operators take only floats, bools, bytes, i32 and i64");
       return DType::kU8;
   }
 }
@@ -36,14 +41,52 @@ std::byte* memory_of(const Tensor& tensor) {
   return resolve(begin, static_cast<std::size_t>(end - begin));
 }
 
+/// Visits the elements, broadcast to `shape`, in row-major order.
+template <class Visit>
+void for_each_element(const Tensor& tensor, const Extents& shape, Visit visit) {
+  const std::int64_t bytes = item_bytes(tensor.dtype);
+  const std::int64_t count = count_of(shape);
+  std::byte* const memory = memory_of(tensor);
+  const std::int64_t own_count = count_of(tensor.shape);
+  if (own_count == 1 || (own_count == count && is_contiguous(tensor))) {
+    const std::int64_t step = own_count == 1 ? 0 : bytes;
+    for (std::int64_t index = 0; index < count; ++index) visit(memory + index * step);
+    return;
+  }
+  Extents steps(shape.size() - tensor.shape.size());
+  for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis)
+    steps.push_back(tensor.shape[axis] == 1 ? 0 : tensor.strides[axis] * bytes);
+  const std::int64_t width = shape.back();
+  const std::int64_t step = steps.back();
+  for (std::int64_t line = 0; line * width < count; ++line) {
+    std::byte* first = memory;
+    std::int64_t rest = line;
+    for (std::size_t axis = shape.size() - 1; axis-- > 0; rest /= shape[axis])
+      first += rest % shape[axis] * steps[axis];
+    for (std::int64_t along = 0; along < width; ++along) visit(first + along * step);
+  }
+}
+
+template <class T>
+constexpr auto kBitsAt = [](const std::byte* element) {
+  T value = 0;
+  std::memcpy(&value, element, sizeof(T));
+  return value;
+};
+
+double saturated(DType dtype, double value) {
+  const double largest = matcheck::detail::format_of(dtype).max_finite;
+  return std::isnan(value) ? 0 : std::clamp(value, -largest, largest);
+}
+
 }  // namespace
 
 std::int64_t item_bytes(int dtype) { return matcheck::size_bytes(dtype_of(dtype)); }
 
 bool is_contiguous(const Tensor& tensor) {
-  const Extents strides = contiguous_strides(tensor.shape);
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    if (tensor.shape[axis] > 1 && tensor.strides[axis] != strides[axis]) return false;
+  std::int64_t stride = 1;
+  for (std::size_t axis = tensor.shape.size(); axis-- > 0; stride *= tensor.shape[axis]) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] != stride) return false;
   }
   return true;
 }
@@ -57,52 +100,57 @@ std::pair<const std::byte*, const std::byte*> span_of(const Tensor& tensor) {
           base + (last + 1) * item_bytes(tensor.dtype)};
 }
 
-std::vector<float> load(const Tensor& tensor, const Extents& shape) {
-  Extents steps(shape.size() - tensor.shape.size());
-  for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-    steps.push_back(tensor.shape[axis] == 1 ? 0 : tensor.strides[axis] * item_bytes(tensor.dtype));
-  }
-  const std::byte* const memory = memory_of(tensor);
-  std::vector<float> values(static_cast<std::size_t>(count_of(shape)));
-  const std::int64_t width = shape.back();
-  matcheck::detail::with_dtype(dtype_of(tensor.dtype), [&](auto type) {
-    for (std::int64_t line = 0; line * width < std::ssize(values); ++line) {
-      const std::byte* first = memory;
-      std::int64_t rest = line;
-      for (std::size_t axis = shape.size() - 1; axis-- > 0; rest /= shape[axis])
-        first += rest % shape[axis] * steps[axis];
-      for (std::int64_t along = 0; along < width; ++along) {
-        *(values.data() + line * width + along) =
-            static_cast<float>(matcheck::detail::decode<type()>(first + along * steps.back()));
-      }
-    }
-  });
+template <class T>
+std::vector<T> load(const Tensor& tensor, const Extents& shape) {
+  std::vector<T> values(static_cast<std::size_t>(count_of(shape)));
+  const auto read = [&](auto decode) {
+    for_each_element(tensor, shape, [&, next = values.data()](const std::byte* element) mutable {
+      *next++ = static_cast<T>(decode(element));
+    });
+  };
+  if (tensor.dtype == kFloat)
+    read(kBitsAt<float>);
+  else if (tensor.dtype == kInt64)
+    read(kBitsAt<std::int64_t>);
+  else
+    matcheck::detail::with_dtype(dtype_of(tensor.dtype), [&](auto type) {
+      read([](const std::byte* element) {
+        return matcheck::detail::decode<decltype(type)::value>(element);
+      });
+    });
   return values;
 }
 
-float through_f16(float value) {
-  constexpr double kLargest = matcheck::detail::format_of(DType::kF16).max_finite;
-  const double kept = saturates() ? std::clamp<double>(value, -kLargest, kLargest) : value;
-  return static_cast<float>(matcheck::detail::round_to_float(DType::kF16, kept));
+template <class T>
+void store(const std::vector<T>& values, const Tensor& tensor) {
+  const auto write = [&](auto encode) {
+    for_each_element(tensor, tensor.shape, [&, next = values.data()](std::byte* element) mutable {
+      encode(*next++, element);
+    });
+  };
+  const DType dtype = dtype_of(tensor.dtype);
+  if (tensor.dtype == kBool)
+    return write([](T value, std::byte* to) { *to = std::byte{value != 0}; });
+  if (dtype == matcheck::DTypeOf<T>::value && (dtype == DType::kI64 || !saturates()))
+    return write([](T value, std::byte* to) { std::memcpy(to, &value, sizeof(T)); });
+  const bool clamps = saturates() && matcheck::detail::is_float(dtype);
+  write([&](T value, std::byte* to) {
+    const auto number = static_cast<double>(value);
+    demand(matcheck::detail::is_float(dtype) || number == std::trunc(number),
+           "an integer must be whole");
+    matcheck::detail::encode(dtype, clamps ? saturated(dtype, number) : number, to);
+  });
 }
 
-void store(const std::vector<float>& values, const Tensor& tensor) {
-  std::byte* memory = memory_of(tensor);
-  const DType dtype = dtype_of(tensor.dtype);
-  if (dtype == DType::kF32 && !saturates()) {
-    std::memcpy(memory, values.data(), values.size() * sizeof(float));
-    return;
-  }
-  for (double value : values) {
-    if (tensor.dtype == kBool) {
-      value = value != 0 ? 1 : 0;
-    } else if (saturates()) {
-      const double largest = matcheck::detail::format_of(dtype).max_finite;
-      value = std::isnan(value) ? 0 : std::clamp(value, -largest, largest);
-    }
-    matcheck::detail::encode(dtype, value, memory);
-    memory += matcheck::size_bytes(dtype);
-  }
+template std::vector<float> load(const Tensor&, const Extents&);
+template std::vector<std::int64_t> load(const Tensor&, const Extents&);
+template void store(const std::vector<float>&, const Tensor&);
+template void store(const std::vector<std::int64_t>&, const Tensor&);
+
+float rounded_to(int dtype, float value) {
+  const DType narrow = dtype_of(dtype);
+  const double kept = saturates() ? saturated(narrow, value) : value;
+  return static_cast<float>(matcheck::detail::round_to_float(narrow, kept));
 }
 
 // NOLINTNEXTLINE(readability-identifier-naming): Huawei chooses this name.

@@ -1,6 +1,6 @@
 #pragma once
 
-// Reads and writes the elements of tensors on the stand-in device, as f32.
+// Reads and writes the elements of tensors on the stand-in device, as float or int64_t.
 
 #include <vector>
 
@@ -14,9 +14,11 @@ bool is_contiguous(const Tensor& tensor);
 std::pair<const std::byte*, const std::byte*> span_of(const Tensor& tensor);
 
 /// Broadcast to `shape`, in row-major order.
-std::vector<float> load(const Tensor& tensor, const Extents& shape);
-/// What a cast to f16 and back gives.
-float through_f16(float value);
-void store(const std::vector<float>& values, const Tensor& tensor);
+template <class T>
+std::vector<T> load(const Tensor& tensor, const Extents& shape);
+template <class T>
+void store(const std::vector<T>& values, const Tensor& tensor);
+/// What a cast to a 16-bit float and back gives.
+float rounded_to(int dtype, float value);
 
 }  // namespace stand_in

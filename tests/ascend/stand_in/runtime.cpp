@@ -100,6 +100,9 @@ int enter(const char* function, bool needs_context, const std::function<void()>&
   } catch (const Violation& violation) {
     message = panel().violations.emplace_back(function + (": " + violation.text));
     return kInvalidParameter;
+  } catch (const Refusal& refusal) {
+    message = refusal.text;
+    return kInvalidOperatorParameter;
   }
 }
 

@@ -12,11 +12,18 @@
 
 namespace stand_in {
 
+/// What aclnnMm does for an f32 output of 16-bit factors, which varies with the release.
+enum class WideOutput : std::uint8_t { kExact, kRoundedFirst, kRefused };
+
 struct Panel {
   std::string chip = "Ascend910B2";
   /// The mode of streams and graphs made from now on. The 310P and the first 910 always saturate.
   bool saturates = false;
   bool has_graphs = true;
+  WideOutput wide_output_of_bf16 = WideOutput::kExact;
+  WideOutput wide_output_of_f16 = WideOutput::kExact;
+  /// Added to the first element of each matrix product.
+  float matrix_unit_error = 0;
 
   /// The call with this number fails. A synchronisation that fails leaves the work queued.
   std::int64_t failing_call = -1;
@@ -25,6 +32,8 @@ struct Panel {
 
   /// Calls that made the host wait for the stream.
   std::int64_t waits = 0;
+  /// Those that were queued, or added to a graph.
+  std::int64_t operators = 0;
   /// What operators read and wrote, with their own copies of strided inputs.
   std::int64_t bytes_moved = 0;
   /// On a card, each one allocates 64 MiB on the host and uploads from there.
