@@ -9,11 +9,15 @@ namespace {
 
 /// Three bf16 have the 24 significant bits of an f32.
 constexpr std::int64_t kParts = 3;
-/// They give a norm a relative deviation of 1 / sqrt(2 * 32), an eighth.
-constexpr std::int64_t kBuckets = 32;
-/// A residual over an estimate from 32 buckets follows Student's t with 32 degrees of freedom. That
-/// exceeds 1.25 * 5.5 once in 10^7, about as rarely as a normal value exceeds 5.5.
-constexpr float kEstimateMargin = 1.25;
+/// Of a row. They give its norm a relative deviation of 1 / sqrt(2 * 128), a sixteenth.
+constexpr std::int64_t kBuckets = 128;
+/// A residual over such an estimate follows Student's t with 128 degrees of freedom. That exceeds
+/// 1.06 * 5.5 as rarely as a normal value exceeds 5.5.
+constexpr float kEstimateMargin = 1.06F;
+/// They give a group's norm a relative deviation of an eighth.
+constexpr std::int64_t kFewestGroupBuckets = 32;
+/// Two such deviations.
+constexpr float kGroupLeeway = 1.25;
 
 /// [1, lines, columns], and true where the column is the line's modulo `lines`.
 Flag stripes(Program& program, std::int64_t lines, std::int64_t columns) {
@@ -36,6 +40,18 @@ Real scale_for_f16(const Real& lines, const Real& weights) {
   return 0x1p14F / power_of_two_below(larger(largest, kKeepsTheScaleFinite));
 }
 
+/// A group's own buckets are few. So it gets its usual share of the row's norm, unless they show
+/// that it has more or less in this row.
+Real pooled(const Real& norms) {
+  if (norms.shape[kGroupAxis] == 1) return norms;
+  const Real squares = norms * norms;
+  const Real of_row = sum_along(squares, kGroupAxis);
+  const Real shares = squares / of_row;
+  const Real of_all_rows = sum_along(choose(is_finite(shares), shares, 0), kRowAxis);
+  const Real usual_shares = of_all_rows / larger(sum_along(of_all_rows, kGroupAxis), 1);
+  return larger(smaller(sqrt(usual_shares * of_row), norms * kGroupLeeway), norms / kGroupLeeway);
+}
+
 struct Multiplied {
   Real sums;
   Real norm_estimates;
@@ -49,7 +65,7 @@ Multiplied multiply_and_estimate(const Array& x, const Real& lines, const Real& 
   const std::int64_t rows = x.shape[1];
   const std::int64_t columns = x.shape[2];
   const std::int64_t count = lines.shape[1];
-  const std::int64_t buckets = groups == 0 ? 0 : std::min(kBuckets, ceil_div(columns, groups));
+  const std::int64_t buckets = groups == 0 ? 0 : std::min(std::max(kBuckets / groups, kFewestGroupBuckets), ceil_div(columns, groups));
   const Real scale = x.dtype == DType::kF16 ? scale_for_f16(lines, weights) : 1;
 
   const Array factor = program.temporary(x.dtype, {1, kParts * count + buckets * groups, columns});
@@ -69,8 +85,9 @@ Multiplied multiply_and_estimate(const Array& x, const Real& lines, const Real& 
   if (groups == 0) return {sums, 0};
   const Array in_buckets =
       program.reshaped(cut(product, 0, kParts * count, buckets * groups), {buckets, groups, rows});
+  const Real norms = norm_of(in_buckets, 0) / scale;
   const bool is_exact = buckets * groups >= columns;
-  return {sums, norm_of(in_buckets, 0) * ((is_exact ? 1 : kEstimateMargin) / scale)};
+  return {sums, is_exact ? norms : pooled(norms) * kEstimateMargin};
 }
 
 /// [1, 1, count].
