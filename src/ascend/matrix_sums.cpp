@@ -9,11 +9,17 @@ namespace {
 
 /// Three bf16 have the 24 significant bits of an f32.
 constexpr std::int64_t kParts = 3;
-/// Of a row. They give its norm a relative deviation of 1 / sqrt(2 * 128), a sixteenth.
-constexpr std::int64_t kBuckets = 128;
-/// A residual over such an estimate follows Student's t with 128 degrees of freedom. That exceeds
-/// 1.06 * 5.5 as rarely as a normal value exceeds 5.5.
-constexpr float kEstimateMargin = 1.06F;
+
+/// With n buckets in a row, its norm has a relative deviation of 1 / sqrt(2 n). A residual over it
+/// follows Student's t with n degrees of freedom, which exceeds 5.5 margins as rarely as a normal
+/// value exceeds 5.5.
+struct Estimator {
+  std::int64_t buckets;
+  float margin;
+};
+constexpr Estimator kOfOutputs = {128, 1.06F};
+/// Beside the rounding of a 16-bit output, the terms add little noise.
+constexpr Estimator kOfTerms = {64, 1.13F};
 /// They give a group's norm a relative deviation of an eighth.
 constexpr std::int64_t kFewestGroupBuckets = 32;
 /// Two such deviations.
@@ -60,12 +66,15 @@ struct Multiplied {
 /// Multiplies the rows of a compact `x` by `lines`. Estimates their norms with `weights`, whose
 /// signs are random, in that many `groups`, which may be none.
 Multiplied multiply_and_estimate(const Array& x, const Real& lines, const Real& weights,
-                                 std::int64_t groups) {
+                                 std::int64_t groups, Estimator estimator) {
   Program& program = *x.program;
   const std::int64_t rows = x.shape[1];
   const std::int64_t columns = x.shape[2];
   const std::int64_t count = lines.shape[1];
-  const std::int64_t buckets = groups == 0 ? 0 : std::min(std::max(kBuckets / groups, kFewestGroupBuckets), ceil_div(columns, groups));
+  const std::int64_t buckets =
+      groups == 0 ? 0
+                  : std::min(std::max(estimator.buckets / groups, kFewestGroupBuckets),
+                             ceil_div(columns, groups));
   const Real scale = x.dtype == DType::kF16 ? scale_for_f16(lines, weights) : 1;
 
   const Array factor = program.temporary(x.dtype, {1, kParts * count + buckets * groups, columns});
@@ -87,7 +96,7 @@ Multiplied multiply_and_estimate(const Array& x, const Real& lines, const Real& 
       program.reshaped(cut(product, 0, kParts * count, buckets * groups), {buckets, groups, rows});
   const Real norms = norm_of(in_buckets, 0) / scale;
   const bool is_exact = buckets * groups >= columns;
-  return {sums, is_exact ? norms : pooled(norms) * kEstimateMargin};
+  return {sums, is_exact ? norms : pooled(norms) * estimator.margin};
 }
 
 /// [1, 1, count].
@@ -116,7 +125,7 @@ Projection project_on_matrix_unit(const Array& x, const ColumnCoefficients& coef
   const bool needs_estimates = coefficients.may_be_damped || !has_equal_groups;
   const Multiplied product =
       multiply_and_estimate(rows, choose(stripes(program, groups, columns), weights, 0), weights,
-                            needs_estimates ? groups : 0);
+                            needs_estimates ? groups : 0, kOfOutputs);
   const Real usual = plain * usual_weight;
   return {product.sums, needs_estimates ? smaller(usual, product.norm_estimates) : usual,
           largest_along(plain, kGroupAxis)};
@@ -126,8 +135,8 @@ Application apply_on_matrix_unit(const Array& a, const Table& table) {
   Program& program = *a.program;
   const Array rows = program.compact(a);
   const Real row_norm = swapped(norm_of(rows, 2), 1, 2);
-  const Multiplied product =
-      multiply_and_estimate(rows, table.sums, table.norms * random_signs(program, a.shape[2]), 1);
+  const Multiplied product = multiply_and_estimate(
+      rows, table.sums, table.norms * random_signs(program, a.shape[2]), 1, kOfTerms);
   return {product.sums, smaller(row_norm * largest_along(table.norms, 2), product.norm_estimates),
           row_norm};
 }

@@ -44,8 +44,10 @@ JobSums sum_checksums(Program& program, Sums& sums, const ScreenJob& job,
   if (job.sentinels.count > 0) {
     const Array lines = is_prepared ? array_of(program, job.prepared.sentinels.transposed())
                                     : columns_as_rows(arrays.b, job.sentinels);
-    all.samples =
-        weigh(sums, rules.samples, arrays, sampled_rows(job.part.rows), job.sentinels, lines);
+    // As on the host, a group's terms stand for an element's. That spares a pass over the samples.
+    const Real table_scale = fabs(rules.plain.parameters.product_scale / rules.samples.alpha);
+    all.samples = weigh(sums, rules.samples, arrays, sampled_rows(job.part.rows), job.sentinels,
+                        lines, all.a.term_norm * (table_scale / rules.largest_norm));
   }
   if (job.tests_whole_rows) all.whole_rows = weigh_whole_rows(sums, rules.samples, arrays);
   return all;

@@ -35,7 +35,9 @@ struct Block {
 /// The largest block for which each result's `elements` fit a temporary.
 Shape block_for(const Shape& whole, std::int64_t elements) {
   Shape most = whole;
-  for (const int axis : {kGroupAxis, kRowAxis, kProductAxis}) {
+  // The longer side is cut, because the other is read again for each block.
+  const int shorter = whole[kGroupAxis] < whole[kRowAxis] ? kGroupAxis : kRowAxis;
+  for (const int axis : {shorter, kGroupAxis + kRowAxis - shorter, kProductAxis}) {
     most[axis] = std::clamp<std::int64_t>(kTemporaryElements / elements, 1, whole[axis]);
     elements *= most[axis];
   }

@@ -99,7 +99,8 @@ Real neighbours_of(const Real& x) {
 }  // namespace
 
 Samples weigh(Sums& sums, const rules::SampleRules& rules, const JobArrays& arrays,
-              const Spread& rows, const Spread& columns, const Array& lines) {
+              const Spread& rows, const Spread& columns, const Array& lines,
+              const Real& term_norms) {
   const auto rows_of = [&](const Array& x) { return cut(x, 1, rows.first, rows.count, rows.step); };
   const auto elements_of = [&](const Array& x) {
     return widened(swapped(cut(rows_of(x), 2, columns.first, columns.count, columns.step), 1, 2));
@@ -114,7 +115,7 @@ Samples weigh(Sums& sums, const rules::SampleRules& rules, const JobArrays& arra
                                 dots.sums,
                                 dots.sizes,
                                 partials,
-                                dots.norms,
+                                cut(term_norms, kRowAxis, rows.first, rows.count, rows.step),
                                 sums.row_norms(a),
                                 swapped(sums.row_norms(lines), kGroupAxis, kRowAxis),
                                 neighbours_of(got)};

@@ -16,9 +16,11 @@ struct Samples {
   rules::SampleTotals totals;
 };
 
-/// `lines` holds the `columns` of B as rows.
+/// `lines` holds the `columns` of B as rows. `term_norms` is each row's usual L2 norm of an
+/// element's terms, which only the measure of the noise needs.
 Samples weigh(Sums& sums, const rules::SampleRules& rules, const JobArrays& arrays,
-              const Spread& rows, const Spread& columns, const Array& lines);
+              const Spread& rows, const Spread& columns, const Array& lines,
+              const Real& term_norms = 0);
 
 /// All that a job's tests share. An exhaustive job has only `samples`.
 struct JobSums {

@@ -26,8 +26,8 @@ target_link_options(matcheck_stand_in_old PRIVATE
 matcheck_add_cann(bare acl_rt nnopbase)
 target_include_directories(matcheck_stand_in_current SYSTEM INTERFACE stand_in/include)
 
-add_executable(matcheck_ascend_tests ascend_test.cpp f16_unit_test.cpp graph_test.cpp
-                                     ../conformance/targets/ascend.cpp)
+add_executable(matcheck_ascend_tests ascend_test.cpp cost_test.cpp f16_unit_test.cpp graph_test.cpp
+                                     recipe_test.cpp ../conformance/targets/ascend.cpp)
 set_target_properties(matcheck_ascend_tests PROPERTIES UNITY_BUILD ON)
 target_include_directories(matcheck_ascend_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(matcheck_ascend_tests PRIVATE -Og)
@@ -53,4 +53,7 @@ matcheck_add_ascend_test(a2 current "" ${selftest} --device 1)
 matcheck_add_ascend_test(310p current MATCHECK_STAND_IN_CHIP=Ascend310P3 ${selftest})
 matcheck_add_ascend_test(saturating current MATCHECK_STAND_IN_SATURATES=1 ${selftest} --filter f32_to_f32)
 matcheck_add_ascend_test(old_release old "" ${selftest} --filter this_device)
+matcheck_add_ascend_test(vector_recipe old "" ${selftest} --filter sensitivity)
 matcheck_add_ascend_test(no_operators bare "" ${selftest} --filter bf16_to_bf16)
+# A backend that only downloads would pass too.
+set_tests_properties(ascend.a2 ascend.vector_recipe PROPERTIES FAIL_REGULAR_EXPRESSION "without operators|SKIPPED")

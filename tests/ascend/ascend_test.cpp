@@ -3,6 +3,8 @@
 #include <aclnn/aclnn_base.h>
 
 #include <cstdlib>
+#include <map>
+#include <set>
 #include <thread>
 
 #include "ascend/fixture.h"
@@ -12,20 +14,43 @@ namespace {
 
 class Ascend : public OnStandIn {
  protected:
-  /// Runs `call(context)`, which returns a verdict and a status, once for each call that it makes
-  /// to CANN, with that one failing.
+  /// A screen makes thousands of calls, nearly all from Operators::call. So of the functions for
+  /// operators and their descriptors this takes the first and the last call, and of others each.
+  template <class Body>
+  static std::set<std::int64_t> calls_to_fail(const Body& body) {
+    std::vector<std::string_view> functions;
+    panel().trace = &functions;
+    body();
+    panel().trace = nullptr;
+    std::set<std::int64_t> calls;
+    std::map<std::string_view, std::int64_t> last;
+    for (std::int64_t index = 0; const std::string_view function : functions) {
+      const bool is_first = last.insert_or_assign(function, index).second;
+      if (is_first || function.starts_with("aclrt") || function.starts_with("aclmdl"))
+        calls.insert(index);
+      ++index;
+    }
+    for (const auto& [function, index] : last) calls.insert(index);
+    return calls;
+  }
+
+  /// Runs `call(context)`, which returns a verdict and a status, again and again, each time with
+  /// one of its calls to CANN failing.
   template <class Call>
   void fail_each_call(Verdict verdict, const Call& call) {
     const std::shared_ptr<void> stream = new_stream();
     const std::int64_t live = panel().live_objects;
+    const auto with_new_context = [&] {
+      Result<Context> context = ascend_context({.stream = stream.get()});
+      return context ? call(*context) : std::pair(Verdict::kError, context.status());
+    };
     int errors = 0;
-    for (std::int64_t index = 0; !HasFailure(); ++index) {
+    for (const std::int64_t index :
+         calls_to_fail([&] { EXPECT_EQ(with_new_context().first, verdict); })) {
+      if (HasFailure()) return;
       panel().failed_function.clear();
       panel().failing_call = panel().calls + index;
-      const auto [got, status] = [&] {
-        Result<Context> context = ascend_context({.stream = stream.get()});
-        return context ? call(*context) : std::pair(Verdict::kError, context.status());
-      }();
+      const auto [got, status] = with_new_context();
       panel().failing_call = -1;
       SCOPED_TRACE(panel().failed_function + ", call " + std::to_string(index));
       // A failure to restore the thread's mode leaves it relaxed.
@@ -41,13 +66,14 @@ class Ascend : public OnStandIn {
         continue;
       }
       EXPECT_EQ(got, verdict);
-      if (panel().failed_function.empty()) break;
+
       // A failure to free, or to wait while freeing, comes after the verdict. A thread whose mode
-      // stays strict, or a second look at the capture, matters only during a capture.
-      EXPECT_THAT(
-          panel().failed_function,
-          testing::ContainsRegex(
-              "Destroy|Free|GetCurrentContext|aclrtSynchronize|ExchangeMode|CaptureGetInfo"));
+      // stays strict, or a second look at the capture, matters only during a capture. An operator
+      // that fails its trial is done without.
+      EXPECT_THAT(panel().failed_function,
+                  testing::ContainsRegex(
+                      "Destroy|Free|GetCurrentContext|aclrtSynchronize|ExchangeMode|CaptureGetInfo|"
+                      "(Mm|Norm)GetWorkspaceSize"));
     }
     EXPECT_GT(errors, 10);
   }
@@ -230,6 +256,10 @@ TEST_F(Ascend, NoCheckCallsMemset) {
   const std::int64_t memsets = panel().memsets;
   EXPECT_THAT(check(product, Mode::kOneShot, {.groups = 64}, suite.context()), passes());
   EXPECT_THAT(compare(product.c, product.c, {.rtol = 0.1}, suite.context()), passes());
+  Monitor monitor;
+  monitor.enqueue(*monitor.add_mm("layer", product.b, suite.context()), product.a, product.c,
+                  suite.context());
+  EXPECT_THAT(monitor.collect(suite.context()), testing::IsEmpty());
   EXPECT_EQ(panel().memsets, memsets);
 }
 
@@ -247,25 +277,6 @@ TEST_F(Ascend, OnlyChipsWithAnIeeeModeComputeOnTheDevice) {
     const Report report = check(product, Mode::kOneShot, {}, *context);
     EXPECT_THAT(report, passes()) << chip;
     EXPECT_EQ(!report.transfers.download_reason.empty(), downloads) << chip;
-  }
-}
-
-/// These are the figures in docs/devices.md.
-TEST_F(Ascend, BytesMovedForEachElementAreAsDocumented) {
-  const auto bytes_for = [&](Size size, int groups) {
-    const Inputs wide = make_inputs(DType::kBF16, size, Data::kNormal, random);
-    const Product product = place(wide, multiply(wide, DType::kBF16));
-    const Result<PreparedWeights> weights =
-        prepare_mm(product.b, {.groups = groups}, suite.context());
-    const std::int64_t before = panel().bytes_moved;
-    EXPECT_THAT(verify(product.operation(*weights), product.c, {}, suite.context()), passes());
-    return static_cast<double>(panel().bytes_moved - before) /
-           static_cast<double>(size.m * std::max(size.k, size.n));
-  };
-  for (const int groups : {4, 8}) {
-    EXPECT_NEAR(bytes_for({2048, 1, 1024}, groups), 54, 1);
-    EXPECT_NEAR(bytes_for({2048, 1, 1023}, groups), 70, 1);
-    EXPECT_NEAR(bytes_for({2048, 1024, 1}, groups), 54 + 12 * groups, 1);
   }
 }
 

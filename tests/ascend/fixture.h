@@ -23,6 +23,8 @@ class OnStandIn : public testing::Test {
     panel().failing_call = -1;
     panel().saturates = false;
     panel().has_graphs = true;
+    panel().wide_output_of_bf16 = panel().wide_output_of_f16 = stand_in::WideOutput::kExact;
+    panel().matrix_unit_error = 0;
     panel().chip = stand_in::Panel().chip;
     EXPECT_THAT(std::exchange(panel().violations, {}), testing::IsEmpty());
   }

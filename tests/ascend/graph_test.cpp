@@ -56,6 +56,36 @@ TEST_F(AscendGraph, QueuedChecksJudgeEachLaunch) {
   }
 }
 
+TEST_F(AscendGraph, EachLaunchOfAMonitorTakesTheNextRowsAndKeepsItsSuspects) {
+  const Inputs tall = make_inputs(DType::kBF16, {64, 48, 200}, Data::kNormal, random);
+  const Tensor right = multiply(tall, DType::kBF16);
+  Tensor wrong = right;
+  wrong.add(37, 150, right.rms());
+  const Product layer_call = place(tall, right);
+  Monitor monitor({.verify = {.row_share = 0.25}});
+  const Layer layer = *monitor.add_mm("layer", layer_call.b, *context);
+  const std::int64_t waits = panel().waits;
+  const std::shared_ptr<void> graph = capture([&] {
+    EXPECT_TRUE(monitor.enqueue(layer, layer_call.a, layer_call.c, *context).queued);
+    EXPECT_THAT(monitor.submit(*context), is_ok());
+  });
+  EXPECT_EQ(panel().waits, waits);
+
+  // The second round finds a ring that has been emptied.
+  for (const int round : {1, 2}) {
+    trial.overwrite(layer_call.c, wrong);
+    for (int turn = 0; turn < 4; ++turn) launch(graph);
+    ASSERT_EQ(aclrtSynchronizeStream(stream.get()), 0);
+    trial.overwrite(layer_call.c, right);
+    launch(graph);
+    const std::vector<Inspection> found = monitor.collect(*context);
+    ASSERT_EQ(found.size(), 1);
+    expect_one_finding(found[0].report, {37, 150});
+    EXPECT_EQ(monitor.counters()[0].checked, 5 * round);
+    EXPECT_EQ(monitor.counters()[0].failed, round);
+  }
+}
+
 TEST_F(AscendGraph, CallsThatWaitAreRefusedAndAddNothingToTheGraph) {
   const auto is_refused_in_capture = is_refused(StatusCode::kUnsupported, "being captured");
   const std::shared_ptr<void> graph = capture([&] {

@@ -6,11 +6,30 @@
 #include <aclnn/acl_meta.h>
 #include <aclnn/aclnn_base.h>
 #include <aclnnop/aclnn_abs.h>
+#include <aclnnop/aclnn_add.h>
 #include <aclnnop/aclnn_amax.h>
+#include <aclnnop/aclnn_arange.h>
+#include <aclnnop/aclnn_bitwise_and_tensor.h>
 #include <aclnnop/aclnn_cast.h>
+#include <aclnnop/aclnn_div.h>
+#include <aclnnop/aclnn_eq_tensor.h>
+#include <aclnnop/aclnn_floor_divide.h>
+#include <aclnnop/aclnn_ge_tensor.h>
+#include <aclnnop/aclnn_gt_tensor.h>
+#include <aclnnop/aclnn_index_select.h>
+#include <aclnnop/aclnn_linalg_vector_norm.h>
+#include <aclnnop/aclnn_logical_and.h>
+#include <aclnnop/aclnn_logical_not.h>
+#include <aclnnop/aclnn_logical_or.h>
+#include <aclnnop/aclnn_maximum.h>
+#include <aclnnop/aclnn_minimum.h>
+#include <aclnnop/aclnn_mm.h>
 #include <aclnnop/aclnn_mul.h>
 #include <aclnnop/aclnn_reduce_sum.h>
+#include <aclnnop/aclnn_s_where.h>
+#include <aclnnop/aclnn_sqrt.h>
 #include <aclnnop/aclnn_sub.h>
+#include <aclnnop/aclnn_topk.h>
 #define MATCHECK_HAS_ACLNN
 #endif
 
@@ -52,6 +71,7 @@ MATCHECK_CANN_SELFTEST_RUNTIME(MATCHECK_SAME_FUNCTION)
 MATCHECK_CANN_SELFTEST_DESCRIPTORS(MATCHECK_SAME_FUNCTION)
 MATCHECK_CANN_DESCRIPTORS(MATCHECK_SAME_FUNCTION)
 MATCHECK_CANN_OPERATORS(MATCHECK_SAME_OPERATOR)
+MATCHECK_CANN_MATRIX_OPERATORS(MATCHECK_SAME_OPERATOR)
 #endif
 
 constexpr bool same(int ours, int theirs) { return ours == theirs; }

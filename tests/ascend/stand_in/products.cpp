@@ -66,6 +66,7 @@ Computation product_of(const Tensor* a, const Tensor* b, const Tensor* out, std:
       throw Refusal{"EZ1001: the output must have the inputs' dtype"};
     if (wide == WideOutput::kRoundedFirst || left.shape[1] == 1) sum_dtype = left.dtype;
   }
+  ++panel().matrix_products;
   return [left, right, result, factor_dtype = casts ? kFloat16 : left.dtype, sum_dtype] {
     multiply(left, right, result, factor_dtype, sum_dtype);
   };

@@ -88,6 +88,7 @@ void demand(bool holds, const char* rule) {
 }
 
 int enter(const char* function, bool needs_context, const std::function<void()>& body) {
+  if (panel().trace != nullptr) panel().trace->emplace_back(function);
   if (panel().calls++ == panel().failing_call) {
     panel().failed_function = function;
     message = "EZ9999: injected\nfailure";

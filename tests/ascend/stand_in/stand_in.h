@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace stand_in {
@@ -29,11 +30,14 @@ struct Panel {
   std::int64_t failing_call = -1;
   std::int64_t calls = 0;
   std::string failed_function = {};
+  /// If set, it gets the name of each call.
+  std::vector<std::string_view>* trace = nullptr;
 
   /// Calls that made the host wait for the stream.
   std::int64_t waits = 0;
   /// Those that were queued, or added to a graph.
   std::int64_t operators = 0;
+  std::int64_t matrix_products = 0;
   /// What operators read and wrote, with their own copies of strided inputs.
   std::int64_t bytes_moved = 0;
   /// On a card, each one allocates 64 MiB on the host and uploads from there.

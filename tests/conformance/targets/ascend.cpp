@@ -1,5 +1,6 @@
 #include "matcheck/backend/ascend.h"
 
+#include <cmath>
 #include <cstring>
 #include <stdexcept>
 #include <vector>
@@ -158,6 +159,58 @@ struct AscendCases : Trial {
     }
   }
 
+  /// These have enough rows for the matrix recipe, and enough columns to need its estimates.
+  void tall_products_raise_no_suspects_and_keep_their_limit() {
+    for (const Data data :
+         {Data::kNormal, Data::kPositive, Data::kSparse, Data::kOutlierChannels}) {
+      note = name_of(data);
+      const Layout layout = random.pick({Layout::kRowMajor, Layout::kColumnMajor});
+      const Size size = {48, 130, random.pick<Index>({600, 603})};
+      const Inputs inputs = make_inputs(types.input, size, data, random, layout, layout);
+      const Tensor right = multiply(inputs, types.output, {}, layout);
+      for (const Mode mode : {Mode::kOneShot, Mode::kPrepared}) {
+        const Report clean = check(inputs, right, mode);
+        require(clean.ok() && clean.suspect_rows == 0, "a pass with no suspect", clean);
+        const Index row = random.below(size.m);
+        const Index column = random.below(size.n);
+        Tensor wrong = right;
+        // Twice, because storing the element may round some of the error away.
+        wrong.add(row, column, 2 * clean.detectable_error);
+        require_findings(check(inputs, wrong, mode), element(row, column));
+      }
+    }
+  }
+
+  /// Each row gets the error that the host notices in half of them.
+  void estimated_norms_cost_damped_weights_little_sensitivity() {
+    // The estimate's margin of 6%, and as much again for its noise.
+    constexpr double kLoss = 1.12;
+    constexpr Size kSize = {128, 32, 2048};
+    Inputs inputs = make_inputs(types.input, kSize, Data::kNormal, random);
+    inputs.b.fill([&](Index k, Index j) { return inputs.b.get(k, j) * (j % 97 == 0 ? 100 : 1); });
+    const Tensor right = multiply(inputs, types.output);
+    const Report clean = check(inputs, right, Mode::kPrepared);
+    require(clean.ok() && clean.suspect_rows == 0, "a pass with no suspect", clean);
+    const VerifyOptions options = {
+        .arithmetic = clean.arithmetic, .groups = clean.groups, .max_findings = 2 * kSize.m};
+    const auto off_by = [&](double error) {
+      Tensor c = right;
+      for (Index row = 0; row < kSize.m; ++row) c.add(row, 97 * (row % 16) + 1 + row % 64, error);
+      return c;
+    };
+    Context host;
+    double missed = 1e-3;
+    double caught = 10;
+    while (caught > 1.01 * missed) {
+      const double middle = std::sqrt(missed * caught);
+      const Report report =
+          test::check(product_of(inputs, off_by(middle)), Mode::kPrepared, options, host);
+      (2 * report.suspect_rows >= kSize.m ? caught : missed) = middle;
+    }
+    const Report report = check(inputs, off_by(kLoss * caught), Mode::kPrepared, options);
+    require(2 * report.suspect_rows >= kSize.m, "half of the rows to be suspects", report);
+  }
+
   void fractal_nz_places_a_known_element() {
     Tensor stored(DType::kF16, 1, Index{3} * 2 * 16 * 16);
     stored.fill_with(0).set(0, 1299, 1);
@@ -206,6 +259,13 @@ void AscendTarget::run_own_cases(Suite& suite) {
                        MATCHECK_CASE(AscendCases, fractal_nz_places_a_known_element),
                        MATCHECK_CASE(AscendCases, fractal_nz_weights_are_downloaded_once)},
             {});
+  for (const DType dtype : {DType::kF16, DType::kBF16}) {
+    suite.run(
+        std::array{
+            MATCHECK_CASE(AscendCases, tall_products_raise_no_suspects_and_keep_their_limit),
+            MATCHECK_CASE(AscendCases, estimated_norms_cost_damped_weights_little_sensitivity)},
+        {.types = Types{dtype, dtype}, .seed = suite.options().seed + 19});
+  }
 }
 
 }  // namespace
