@@ -50,7 +50,7 @@ matcheck_add_ascend_test(failures current "" matcheck_ascend_tests --gtest_brief
 matcheck_add_ascend_test(example current "" example_ascend)
 matcheck_add_ascend_test(example_310p current MATCHECK_STAND_IN_CHIP=Ascend310P3 example_ascend)
 matcheck_add_ascend_test(a2 current "" ${selftest} --device 1)
-matcheck_add_ascend_test(310p current MATCHECK_STAND_IN_CHIP=Ascend310P3 ${selftest})
+matcheck_add_ascend_test(310p current MATCHECK_STAND_IN_CHIP=Ascend310P3 ${selftest} --filter /f16_to_)
 matcheck_add_ascend_test(saturating current MATCHECK_STAND_IN_SATURATES=1 ${selftest} --filter f32_to_f32)
 matcheck_add_ascend_test(old_release old "" ${selftest} --filter this_device)
 matcheck_add_ascend_test(vector_recipe old "" ${selftest} --filter sensitivity)

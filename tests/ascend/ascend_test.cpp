@@ -14,8 +14,8 @@ namespace {
 
 class Ascend : public OnStandIn {
  protected:
-  /// A screen makes thousands of calls, nearly all from Operators::call. So of the functions for
-  /// operators and their descriptors this takes the first and the last call, and of others each.
+  /// A screen makes thousands of calls, nearly all from two places. So of a function that queues
+  /// an operator or switches the thread this takes the first and the last call, and of others each.
   template <class Body>
   static std::set<std::int64_t> calls_to_fail(const Body& body) {
     std::vector<std::string_view> functions;
@@ -26,8 +26,10 @@ class Ascend : public OnStandIn {
     std::map<std::string_view, std::int64_t> last;
     for (std::int64_t index = 0; const std::string_view function : functions) {
       const bool is_first = last.insert_or_assign(function, index).second;
-      if (is_first || function.starts_with("aclrt") || function.starts_with("aclmdl"))
-        calls.insert(index);
+      const bool is_routine = !(function.starts_with("aclrt") || function.starts_with("aclmdl")) ||
+                              function == "aclrtGetCurrentContext" ||
+                              function.ends_with("ExchangeMode");
+      if (is_first || !is_routine) calls.insert(index);
       ++index;
     }
     for (const auto& [function, index] : last) calls.insert(index);

@@ -1,6 +1,7 @@
 #include "elements.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -41,18 +42,33 @@ std::byte* memory_of(const Tensor& tensor) {
   return resolve(begin, static_cast<std::size_t>(end - begin));
 }
 
-/// Visits the elements, broadcast to `shape`, in row-major order.
-template <class Visit>
-void for_each_element(const Tensor& tensor, const Extents& shape, Visit visit) {
+/// The usual steps are constants, so that the compiler vectorises their loops.
+template <class T, class Visit>
+void visit_line(std::byte* first, std::int64_t count, std::int64_t step, T* values,
+                const Visit& visit) {
+  const auto visit_all = [&](auto bytes) {
+    for (std::int64_t index = 0; index < count; ++index)
+      visit(first + index * bytes, values[index]);
+  };
+  if (step == 0)
+    visit_all(std::integral_constant<int, 0>());
+  else if (step == 2)
+    visit_all(std::integral_constant<int, 2>());
+  else if (step == 4)
+    visit_all(std::integral_constant<int, 4>());
+  else
+    visit_all(step);
+}
+
+/// Pairs the elements, broadcast to `shape`, with `values` in row-major order.
+template <class T, class Visit>
+void for_each_element(const Tensor& tensor, const Extents& shape, T* values, const Visit& visit) {
   const std::int64_t bytes = item_bytes(tensor.dtype);
   const std::int64_t count = count_of(shape);
   std::byte* const memory = memory_of(tensor);
   const std::int64_t own_count = count_of(tensor.shape);
-  if (own_count == 1 || (own_count == count && is_contiguous(tensor))) {
-    const std::int64_t step = own_count == 1 ? 0 : bytes;
-    for (std::int64_t index = 0; index < count; ++index) visit(memory + index * step);
-    return;
-  }
+  if (own_count == 1 || (own_count == count && is_contiguous(tensor)))
+    return visit_line(memory, count, own_count == 1 ? 0 : bytes, values, visit);
   Extents steps(shape.size() - tensor.shape.size());
   for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis)
     steps.push_back(tensor.shape[axis] == 1 ? 0 : tensor.strides[axis] * bytes);
@@ -63,7 +79,7 @@ void for_each_element(const Tensor& tensor, const Extents& shape, Visit visit) {
     std::int64_t rest = line;
     for (std::size_t axis = shape.size() - 1; axis-- > 0; rest /= shape[axis])
       first += rest % shape[axis] * steps[axis];
-    for (std::int64_t along = 0; along < width; ++along) visit(first + along * step);
+    visit_line(first, width, step, values + line * width, visit);
   }
 }
 
@@ -73,6 +89,24 @@ constexpr auto kBitsAt = [](const std::byte* element) {
   std::memcpy(&value, element, sizeof(T));
   return value;
 };
+
+constexpr auto kBf16At = [](const std::byte* element) {
+  return std::bit_cast<float>(std::uint32_t{kBitsAt<std::uint16_t>(element)} << 16U);
+};
+
+/// By their bits.
+const std::vector<float>& all_f16() {
+  static const std::vector<float> values = [] {
+    std::vector<float> all(std::size_t{1} << 16U);
+    for (std::uint16_t bits = 0; float& value : all) {
+      value = static_cast<float>(
+          matcheck::detail::decode<DType::kF16>(reinterpret_cast<const std::byte*>(&bits)));
+      ++bits;
+    }
+    return all;
+  }();
+  return values;
+}
 
 double saturated(DType dtype, double value) {
   const double largest = matcheck::detail::format_of(dtype).max_finite;
@@ -104,14 +138,20 @@ template <class T>
 std::vector<T> load(const Tensor& tensor, const Extents& shape) {
   std::vector<T> values(static_cast<std::size_t>(count_of(shape)));
   const auto read = [&](auto decode) {
-    for_each_element(tensor, shape, [&, next = values.data()](const std::byte* element) mutable {
-      *next++ = static_cast<T>(decode(element));
+    for_each_element(tensor, shape, values.data(), [&](const std::byte* element, T& value) {
+      value = static_cast<T>(decode(element));
     });
   };
   if (tensor.dtype == kFloat)
     read(kBitsAt<float>);
   else if (tensor.dtype == kInt64)
     read(kBitsAt<std::int64_t>);
+  else if (dtype_of(tensor.dtype) == DType::kBF16)
+    read(kBf16At);
+  else if (tensor.dtype == kFloat16)
+    read([&all = all_f16()](const std::byte* element) {
+      return all[kBitsAt<std::uint16_t>(element)];
+    });
   else
     matcheck::detail::with_dtype(dtype_of(tensor.dtype), [&](auto type) {
       read([](const std::byte* element) {
@@ -124,9 +164,8 @@ std::vector<T> load(const Tensor& tensor, const Extents& shape) {
 template <class T>
 void store(const std::vector<T>& values, const Tensor& tensor) {
   const auto write = [&](auto encode) {
-    for_each_element(tensor, tensor.shape, [&, next = values.data()](std::byte* element) mutable {
-      encode(*next++, element);
-    });
+    for_each_element(tensor, tensor.shape, values.data(),
+                     [&](std::byte* element, T value) { encode(value, element); });
   };
   const DType dtype = dtype_of(tensor.dtype);
   if (tensor.dtype == kBool)

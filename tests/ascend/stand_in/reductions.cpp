@@ -28,14 +28,14 @@ Computation reduction_of(const Tensor* x, const Extents* axes, bool keeps, const
   const std::int64_t length = input.shape.begin()[along[0]];
   const std::int64_t step = contiguous_strides(input.shape).begin()[along[0]];
   return [input, result = known(out), lines = count_of(kept), length, step, reduce] {
-    const std::vector<float> values = load<float>(input, input.shape);
+    std::vector<float> values = load<float>(input, input.shape);
     std::vector<float> line(static_cast<std::size_t>(length));
     std::vector<float> results;
     for (std::int64_t index = 0; index < lines; ++index) {
-      const float* const first = values.data() + index / step * step * length + index % step;
-      for (std::int64_t place = 0; place < length; ++place)
+      float* const first = values.data() + index / step * step * length + index % step;
+      for (std::int64_t place = 0; step > 1 && place < length; ++place)
         line.begin()[place] = first[place * step];
-      results.push_back(reduce(Line(line), lines));
+      results.push_back(reduce(Line(step > 1 ? line.data() : first, line.size()), lines));
     }
     store(results, result);
   };
@@ -45,9 +45,9 @@ Computation reduction_of(const Tensor* x, const Extents* axes, bool keeps, const
 float sum_of(Line line, std::int64_t lines) {
   const auto lanes = static_cast<std::size_t>(1 + (7 * lines + std::ssize(line)) % 16);
   std::array<float, 16> sums = {};
-  for (std::size_t lane = 0; const float value : line) {
-    sums[lane] += value;
-    lane = lane + 1 == lanes ? 0 : lane + 1;
+  for (std::size_t first = 0; first < line.size(); first += lanes) {
+    const std::size_t count = std::min(lanes, line.size() - first);
+    for (std::size_t lane = 0; lane < count; ++lane) sums[lane] += line[first + lane];
   }
   return std::accumulate(sums.begin(), sums.end(), 0.0F);
 }
