@@ -49,8 +49,8 @@ void record_known_answer(Program& program, DType dtype, Address results) {
 }
 
 bool is_known_answer(std::span<const float, kKnownAnswerValues> results) {
-  // Twice the f32 unit, for a sum that truncates, at each of a group's 18 terms and 3 parts. Sums
-  // that were rounded to 16 bits miss this by a factor of 50 or more.
+  // Twice the f32 unit, for a sum that truncates, at each of a group's 18 terms and 3 parts. The
+  // unit of an f16 is 195 times as large.
   constexpr double kTolerance = 21 * 0x1p-23;
   bool is_right = true;
   for (std::int64_t row = 0; row < kTrialRows; ++row) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <initializer_list>
 #include <numeric>
+#include <tuple>
 
 namespace matcheck::detail::cann {
 namespace {

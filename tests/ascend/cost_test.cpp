@@ -1,5 +1,7 @@
 // What a check costs, as the stand-in counts it. These are the figures in docs/ascend.md.
 
+#include <iostream>
+
 #include "ascend/fixture.h"
 
 namespace matcheck::test {
@@ -44,9 +46,13 @@ class AscendCost : public OnStandIn {
     EXPECT_THAT(report, passes());
     EXPECT_LE(report.transfers.bytes_to_host, 1024);
     buffers.clear();
-    return {static_cast<double>(panel().bytes_moved - before.bytes_moved) /
-                static_cast<double>(size.m * (size.k + size.n)),
-            panel().operators - before.operators};
+    const Cost cost = {static_cast<double>(panel().bytes_moved - before.bytes_moved) /
+                           static_cast<double>(size.m * (size.k + size.n)),
+                       panel().operators - before.operators};
+    std::cout << size.m << " x " << size.k << " x " << size.n << ", " << name_of(setting.dtype)
+              << ": " << cost.bytes << " bytes for each element, " << cost.operators
+              << " operators, " << report.transfers.bytes_to_host << " bytes to the host\n";
+    return cost;
   }
 
   /// In each, one tensor has all but 0.4% of the elements and bears the whole cost of the verdict.
@@ -68,11 +74,18 @@ TEST_F(AscendCost, AndOfC) {
   EXPECT_LE(cost_of({4096, 16, 4095}, {.layout = Layout::kColumnMajor}).bytes, 6);
 }
 
+TEST_F(AscendCost, LayingOutTheChecksumsWeighsMoreWithFewerRows) {
+  EXPECT_LE(cost_of({1024, 1024, 1024}, {}).bytes, 6.6);
+  EXPECT_LE(cost_of({64, 1024, 1024}, {}).bytes, 18);
+  EXPECT_LE(cost_of({1, 1024, 1024}, {}).bytes, 250);
+}
+
 TEST_F(AscendCost, TheVectorRecipeSumsAllGroupsWithoutACopy) {
   panel().wide_output_of_bf16 = stand_in::WideOutput::kRefused;
   for (const int groups : {4, 8}) {
     EXPECT_NEAR(cost_of({256, 1, 4096}, {.groups = groups}).bytes, 23, 1);
   }
+  EXPECT_LE(cost_of({512, 2048, 1}, {}).bytes, 64);
 }
 
 TEST_F(AscendCost, SoDoesTheProjectionOfWeights) {
@@ -92,7 +105,7 @@ TEST_F(AscendCost, TheOperatorsDoNotGrowWithTheRowsOrTheGroups) {
   EXPECT_EQ(cost_of({5000, 128, 256}, {}).operators, operators);
   EXPECT_EQ(cost_of({64, 128, 256}, {.groups = 16}).operators, operators);
   EXPECT_LE(cost_of({1, 128, 256}, {}).operators, 280);
-  EXPECT_LE(cost_of({64, 256, 1024}, {.is_prepared = false}).operators, 510);
+  EXPECT_LE(cost_of({1024, 1024, 1024}, {.is_prepared = false}).operators, 500);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // The choice between the matrix and the vector recipe, and the ways in which they divide a job.
 
+#include "ascend/ascend_runtime.h"
 #include "ascend/fixture.h"
+#include "ascend/values.h"
 
 namespace matcheck::test {
 namespace {
@@ -97,6 +99,24 @@ TEST_F(AscendRecipe, AnExhaustiveCheckDoesNotRepeatTheMatrixUnitsFault) {
   panel().matrix_unit_error = 100;
   output.add(0, 0, panel().matrix_unit_error);
   expect_one_finding(check(place(tall, output), Mode::kExhaustive, {}, suite.context()), {0, 0});
+}
+
+TEST_F(AscendRecipe, ARuleThatBranchesOnTheDataIsRefused) {
+  namespace cann = detail::cann;
+  struct : detail::Sender {
+    Result<detail::Address> send(std::span<const std::byte> /*bytes*/) override {
+      return detail::Address();
+    }
+  } sender;
+  auto& runtime = static_cast<detail::AscendRuntime&>(*detail::runtime_of(suite.context()));
+  detail::Workspace workspace(runtime, {}, 0);
+  cann::Operators ops(runtime.api(), nullptr, workspace);
+  cann::Program program;
+  const cann::Real data(program.count_to(DType::kF32, 3));
+  EXPECT_TRUE(static_cast<bool>(0 * data < 1));
+  EXPECT_THAT(program.run(ops, sender), is_ok());
+  static_cast<void>(static_cast<bool>(data < 1));
+  EXPECT_THAT(program.run(ops, sender), is_refused(StatusCode::kUnsupported, "branches"));
 }
 
 TEST_F(AscendRecipe, BatchesMayLieUnevenlyAndShareSomeWeights) {
