@@ -28,8 +28,9 @@ struct AscendOptions {
 
 /// A context for the calling thread's current device. Call `aclInit`, `aclnnInit` and
 /// `aclrtSetDevice` first, and destroy the context before you undo them. It tries the matrix unit
-/// on a known answer and waits for the stream, so make it before you capture a graph. Views of raw
-/// pointers have the device `{DeviceKind::kAscend, index}`.
+/// on a known answer and waits for the stream, so make it before you capture a graph.
+///
+/// Views of raw pointers have the device `{DeviceKind::kAscend, index}`.
 Result<Context> ascend_context(const AscendOptions& ascend = {},
                                const ContextOptions& options = {});
 

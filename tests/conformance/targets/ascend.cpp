@@ -243,6 +243,9 @@ struct AscendCases : Trial {
         require(prepared.ok() &&
                     prepared.transfers.download_reason.find("NZ") == std::string_view::npos,
                 "a pass that leaves the weights alone", prepared);
+        if (prepared.transfers.download_reason.empty())
+          require_verdict(test::check(product, Mode::kQueuedPrepared, {}, context()),
+                          Verdict::kPass);
         Tensor wrong = c;
         wrong.add(8, 69, std::round(4 * c.rms()));
         require_findings(
