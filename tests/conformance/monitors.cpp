@@ -260,7 +260,7 @@ constexpr std::array kMonitors = {
 void run_monitors(Suite& suite) {
   if (suite.target().device().kind == DeviceKind::kCpu) return;
   for (const DType dtype : {DType::kF32, DType::kBF16})
-    suite.run(kMonitors, {.types = Types{dtype, dtype}, .seed = 19});
+    suite.run(kMonitors, {.types = Types{dtype, dtype}, .seed = 19, .needs_screen = true});
 }
 
 }  // namespace matcheck::test

@@ -30,6 +30,7 @@ struct QuantizedWeights : Trial {
   }
 
   void check_every_scheme(bool places_weights) {
+    Index suspects = 0;
     for (const Scheme& scheme : all_schemes()) {
       note = scheme.name;
       const Quantized w(normal_tensor(DType::kF32, kSize.n, kSize.k, random), scheme);
@@ -46,7 +47,9 @@ struct QuantizedWeights : Trial {
       require_ok(prepared.status());
       const Operation layer = linear(input, *prepared);
       const Report clean = verify(layer, right, {}, context());
-      require(clean.ok() && clean.transfers.bytes_to_host <= 1024, "a pass on the device", clean);
+      require(clean.ok() && (clean.suspect_rows > 0 || clean.transfers.bytes_to_host <= 1024),
+              "a pass on the device", clean);
+      suspects += clean.suspect_rows;
       require_findings(verify(layer, wrong, {}, context()), element(3, 77));
 
       Pending<Report> pending = enqueue_verify(layer, right, {}, context());
@@ -62,6 +65,8 @@ struct QuantizedWeights : Trial {
       require(found.size() == 1 && monitor.counters()[0].checked == 2, "one of two calls to fail");
       if (!found.empty()) require_findings(found[0].report, element(3, 77));
     }
+    // With zero points, about one row in 200 is a suspect, on the host too.
+    require(suspects <= 1, "at most one suspect");
   }
 
   void weights_on_the_device() { check_every_scheme(/*places_weights=*/true); }
@@ -78,7 +83,7 @@ constexpr std::array kQuantizedWeights = {
 void run_quantized_weights(Suite& suite) {
   if (suite.target().device().kind == DeviceKind::kCpu) return;
   for (const DType dtype : {DType::kF32, DType::kBF16})
-    suite.run(kQuantizedWeights, {.types = Types{dtype, dtype}, .seed = 18});
+    suite.run(kQuantizedWeights, {.types = Types{dtype, dtype}, .seed = 18, .needs_screen = true});
 }
 
 }  // namespace matcheck::test

@@ -14,16 +14,6 @@ struct Resources : Trial {
     return {place(inputs.a), place(inputs.b), place(multiply(inputs, types.output)), {}, {}};
   }
 
-  /// A device that cannot read these tensors at all says so, and the case is skipped.
-  [[nodiscard]] bool must_download() {
-    const Inputs inputs = make_inputs(types.input, {1, 1, 1}, Data::kNormal, random);
-    const std::string_view reason =
-        check(inputs, Tensor(types.output, 1, 1).fill_with(0), Mode::kDetached)
-            .transfers.download_reason;
-    if (!reason.empty()) suite.skip(reason);
-    return !reason.empty();
-  }
-
   void a_pass_copies_at_most_a_kibibyte() {
     if (must_download()) return;
     const auto require_few_bytes = [&](const Report& report) {

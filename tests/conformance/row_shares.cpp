@@ -84,7 +84,7 @@ constexpr std::array kRowShares = {
 
 void run_row_shares(Suite& suite) {
   for (const DType dtype : {DType::kF32, DType::kBF16})
-    suite.run(kRowShares, {.types = Types{dtype, dtype}, .seed = 17});
+    suite.run(kRowShares, {.types = Types{dtype, dtype}, .seed = 17, .needs_screen = true});
 }
 
 }  // namespace matcheck::test

@@ -59,6 +59,11 @@ struct Sensitivity : Trial {
     expect_as_sharp(inputs, 1, 301);
   }
 
+  void the_same_rows_are_summed_whole() {
+    const Inputs inputs = make_inputs(types.input, {6, 64, 1040}, Data::kNormal, random);
+    for (Index row = 0; row < 6; ++row) expect_as_sharp(inputs, row, 301);
+  }
+
   /// The last element is always a sample.
   void sentinels_are_recomputed() {
     expect_as_sharp(make_inputs(types.input, {19, 200, 520}, Data::kNormal, random), 18, 519);
@@ -76,6 +81,7 @@ struct Sensitivity : Trial {
 constexpr std::array kSensitivity = {
     MATCHECK_CASE(Sensitivity, an_error_that_the_host_catches_is_caught),
     MATCHECK_CASE(Sensitivity, outlier_columns_are_damped),
+    MATCHECK_CASE(Sensitivity, the_same_rows_are_summed_whole),
     MATCHECK_CASE(Sensitivity, sentinels_are_recomputed),
     MATCHECK_CASE(Sensitivity, small_products_are_recomputed_whole),
 };

@@ -33,6 +33,8 @@ struct Variant {
   std::optional<Types> types = std::nullopt;
   Index m = 0;
   std::uint64_t seed = 0;
+  /// The case is skipped on a device that would download its tensors.
+  bool needs_screen = false;
 };
 
 template <class Fixture>
@@ -55,6 +57,7 @@ class Suite {
     for (const NamedCase<Fixture>& named : cases) {
       run_case(named.name, variant, [&] {
         Fixture fixture = {{*this, variant}};
+        if (variant.needs_screen && fixture.must_download()) return;
         (fixture.*named.body)();
       });
     }

@@ -33,6 +33,17 @@ class Trial {
   [[nodiscard]] Context& context() const { return suite.context(); }
   [[nodiscard]] bool is_on_host() const { return suite.target().device().kind == DeviceKind::kCpu; }
 
+  /// A device that cannot read these tensors at all says so, and the case is skipped.
+  [[nodiscard]] bool must_download() {
+    Random unrelated(0);
+    const Inputs inputs = make_inputs(types.input, {1, 1, 1}, Data::kNormal, unrelated);
+    const std::string_view reason =
+        check(inputs, Tensor(types.output, 1, 1).fill_with(0), Mode::kDetached)
+            .transfers.download_reason;
+    if (!reason.empty()) suite.skip(reason);
+    return !reason.empty();
+  }
+
   /// The queued modes spoil the tensors before they collect.
   Report check(const Inputs& inputs, const Tensor& c, Mode mode, VerifyOptions options = {});
 

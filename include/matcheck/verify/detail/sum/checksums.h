@@ -90,6 +90,12 @@ constexpr Spread sampled_rows(std::int64_t rows) noexcept {
   return Spread::over(rows, std::min(rows, 2 + rows / 256));
 }
 
+/// The rows that an unprepared check sums again in full. The last ones are often padding, which
+/// would show nothing.
+constexpr Spread usual_whole_rows(std::int64_t rows) noexcept {
+  return {0, std::min<std::int64_t>(rows, 2), ceil_div(rows, 2)};
+}
+
 /// What the screen needs of one B.
 struct Checksums {
   Checksums() noexcept = default;

@@ -234,21 +234,28 @@ class Summer {
                 });
   }
 
-  /// Takes the largest of a few rows, since a row of padding would show nothing. Only the host sums
-  /// whole rows, so no job needs waiting for.
+  /// Takes the rows that a device would, or in place of a small one the largest of a few. Only the
+  /// host comes here, so no job needs waiting for.
   void choose_whole_rows(const Matrix& a, Encoding& encoding, Queue& queue) const noexcept {
     constexpr std::int64_t kCandidates = 16;
     const Spread candidates = Spread::over(a.rows, std::min(a.rows, kCandidates));
     std::array<double, kCandidates> sums = {};
     std::array<double, kCandidates> maxima = {};
     queue.magnitudes({candidates.rows_of(a), sums.data(), maxima.data()});
+    const Spread usual = usual_whole_rows(a.rows);
+    std::array<double, ColumnSums::kFactorLines> usual_sums = {};
+    queue.magnitudes({usual.rows_of(a), usual_sums.data(), maxima.data()});
     float* factors = encoding.factors;
+    std::int64_t line = 0;
     for (std::int64_t& row : encoding.factor_rows) {
       auto* const largest = std::max_element(
           sums.begin(), sums.begin() + candidates.count,
           [](double x, double y) { return (is_finite(x) ? x : -1) < (is_finite(y) ? y : -1); });
-      *largest = -1;
-      row = candidates[largest - sums.begin()];
+      const double size = usual_sums[static_cast<std::size_t>(line)];
+      const bool is_usual = line < usual.count && is_finite(size) && 2 * size >= *largest;
+      row = is_usual ? usual[line] : candidates[largest - sums.begin()];
+      if (!is_usual) *largest = -1;
+      ++line;
       queue.fetch(a.take_rows(row, 1), a_row_);
       std::transform(a_row_, a_row_ + a.columns, factors,
                      [](double x) { return static_cast<float>(x); });
