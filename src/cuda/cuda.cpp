@@ -20,8 +20,8 @@ struct Event {
 
 class CudaRuntime final : public KernelRuntime {
  public:
-  CudaRuntime(int device, cudaStream_t stream)
-      : device_(std::make_shared<CudaDevice>(device)), stream_(stream) {}
+  CudaRuntime(std::shared_ptr<CudaDevice> device, cudaStream_t stream)
+      : device_(std::move(device)), stream_(stream) {}
 
   /// Loading a kernel on first use may wait for the device, which a queued check must not.
   [[nodiscard]] Status load_kernels() const {
@@ -36,6 +36,20 @@ class CudaRuntime final : public KernelRuntime {
       }
       return {};
     });
+  }
+
+  /// A runtime on a stream of our own, which is ordered with no other. It can therefore be waited
+  /// for while the caller's is being captured.
+  Result<CudaRuntime*> aside() {
+    if (!aside_) {
+      cudaStream_t created = nullptr;
+      MATCHECK_TRY(device_->run([&] {
+        return MATCHECK_CUDA(cudaStreamCreateWithFlags, &created, cudaStreamNonBlocking);
+      }));
+      own_stream_ = owned(created, cudaStreamDestroy);
+      aside_ = std::make_unique<CudaRuntime>(device_, created);
+    }
+    return aside_.get();
   }
 
   [[nodiscard]] Status check_pointer(std::string_view name, const void* pointer) const {
@@ -86,6 +100,11 @@ class CudaRuntime final : public KernelRuntime {
 
   Status upload(Address to, const void* from, std::size_t bytes) noexcept override {
     return copy(to.pointer(), from, bytes, cudaMemcpyHostToDevice);
+  }
+  Status upload_now(Address to, const void* from, std::size_t bytes) noexcept override {
+    const Result<CudaRuntime*> other = aside();
+    if (!other) return other.status();
+    return (*other)->wait_after((*other)->upload(to, from, bytes));
   }
   Status download(void* to, Address from, std::size_t bytes) noexcept override {
     return copy(to, from.pointer(), bytes, cudaMemcpyDeviceToHost);
@@ -181,13 +200,16 @@ class CudaRuntime final : public KernelRuntime {
   std::shared_ptr<CudaDevice> device_;
   cudaStream_t stream_;
   bool is_capturing_ = false;
+  Handle own_stream_;
+  std::unique_ptr<CudaRuntime> aside_;
 };
 
 }  // namespace
 }  // namespace detail
 
 Result<Context> cuda_context(const CudaOptions& cuda, const ContextOptions& options) {
-  const auto runtime = std::make_shared<detail::CudaRuntime>(cuda.device, cuda.stream);
+  const auto runtime = std::make_shared<detail::CudaRuntime>(
+      std::make_shared<detail::CudaDevice>(cuda.device), cuda.stream);
   MATCHECK_TRY(detail::in_call("cuda_context", runtime->load_kernels()));
   if (cuda.workspace != nullptr) {
     MATCHECK_TRY(

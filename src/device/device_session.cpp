@@ -487,12 +487,10 @@ std::shared_ptr<const void> DeviceSession::store(std::span<const std::byte> byte
   attempt(stream, [&] {
     const Result<Handle> memory = runtime_.allocate(bytes.size());
     if (!memory) return memory.status();
-    const Status queued = runtime_.upload({memory->get(), 0}, bytes.data(), bytes.size());
-    const Status waited = runtime_.synchronize();
-    if (queued.ok() && waited.ok()) stored = *memory;
-    // After a failed wait the copy may still be under way.
-    if (!waited.ok()) static_cast<void>(runtime_.synchronize());
-    return queued.ok() ? waited : queued;
+    const Status status =
+        runtime_.wait_after(runtime_.upload({memory->get(), 0}, bytes.data(), bytes.size()));
+    if (status.ok()) stored = *memory;
+    return status;
   });
   return stored;
 }

@@ -135,6 +135,13 @@ class Runtime {
   }
   virtual Status download(void* to, Address from, std::size_t bytes) noexcept = 0;
   virtual Status synchronize() noexcept = 0;
+  /// Waits even if queuing has failed, so that the host memory of the copies may go.
+  Status wait_after(const Status& queued) noexcept {
+    const Status waited = synchronize();
+    // After a failed wait a copy may still be under way.
+    if (!waited.ok()) static_cast<void>(synchronize());
+    return queued.ok() ? waited : queued;
+  }
   /// Marks this point of the stream, in `event` if that is set.
   virtual Status record(Handle& event) noexcept = 0;
   virtual Status wait(const Handle& event) noexcept = 0;
