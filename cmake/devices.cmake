@@ -66,7 +66,7 @@ endfunction()
 
 if(MATCHECK_USE_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   matcheck_compile_cuda(${PROJECT_SOURCE_DIR}/src/cuda/kernels.cu ${PROJECT_BINARY_DIR}/cuda_kernels.o)
-  matcheck_add_component(cuda src/cuda/cuda.cpp src/cuda/cuda_device.cpp
+  matcheck_add_component(cuda src/cuda/cuda.cpp src/cuda/cuda_device.cpp src/cuda/known_answer.cpp
                          ${PROJECT_BINARY_DIR}/cuda_kernels.o)
   set_target_properties(matcheck_cuda PROPERTIES UNITY_BUILD ON)
   # The Python package must import on a machine that lacks the toolkit.

@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "cuda/cuda_device.h"
+#include "cuda/known_answer.h"
 #include "device/kernel_runtime.h"
 
 namespace matcheck {
@@ -38,18 +39,24 @@ class CudaRuntime final : public KernelRuntime {
     });
   }
 
-  /// A runtime on a stream of our own, which is ordered with no other. It can therefore be waited
-  /// for while the caller's is being captured.
-  Result<CudaRuntime*> aside() {
-    if (!aside_) {
-      cudaStream_t created = nullptr;
-      MATCHECK_TRY(device_->run([&] {
-        return MATCHECK_CUDA(cudaStreamCreateWithFlags, &created, cudaStreamNonBlocking);
-      }));
-      own_stream_ = owned(created, cudaStreamDestroy);
-      aside_ = std::make_unique<CudaRuntime>(device_, created);
-    }
-    return aside_.get();
+  /// Uses tensor cores if there are any and they give a known answer. It leaves the caller's
+  /// stream alone.
+  Status try_tensor_cores() {
+    cudaFuncAttributes attributes = {};
+    MATCHECK_TRY(device_->run([&] {
+      return MATCHECK_CUDA(cudaFuncGetAttributes, &attributes, kernels::cuda_tensor_core_sum());
+    }));
+    // A new GPU may be running code that was compiled for an old one.
+    if (attributes.ptxVersion < 80) return {};
+    const Result<CudaRuntime*> other = aside();
+    if (!other) return other.status();
+    const Result<Handle> memory = allocate(kKnownAnswerBytes);
+    if (!memory) return memory.status();
+    trial_memory_ = *memory;
+    (*other)->tensor_cores_ = TensorCores::kUsed;
+    const Result<bool> is_right = gives_known_answer(**other, {memory->get(), 0});
+    tensor_cores_ = *is_right ? TensorCores::kUsed : TensorCores::kWrong;
+    return is_right.status();
   }
 
   [[nodiscard]] Status check_pointer(std::string_view name, const void* pointer) const {
@@ -67,7 +74,15 @@ class CudaRuntime final : public KernelRuntime {
   [[nodiscard]] Device device() const noexcept override {
     return {DeviceKind::kCuda, device_->index()};
   }
-  [[nodiscard]] std::string_view name() const noexcept override { return "cuda"; }
+  [[nodiscard]] std::string_view name() const noexcept override {
+    if (has_tensor_cores()) return "cuda";
+    return tensor_cores_ == TensorCores::kWrong
+               ? "cuda without tensor cores (they got a known answer wrong)"
+               : "cuda without tensor cores (they need compute capability 8.0)";
+  }
+  [[nodiscard]] bool has_tensor_cores() const noexcept override {
+    return tensor_cores_ == TensorCores::kUsed;
+  }
   [[nodiscard]] bool has_f64() const noexcept override { return true; }
 
   /// This refuses the legacy stream while a blocking one is captured: using it would end that.
@@ -158,6 +173,22 @@ class CudaRuntime final : public KernelRuntime {
   }
 
  private:
+  enum class TensorCores : std::uint8_t { kLacking, kWrong, kUsed };
+
+  /// A runtime on a stream of our own, which is ordered with no other. It can therefore be waited
+  /// for while the caller's is being captured.
+  Result<CudaRuntime*> aside() {
+    if (!aside_) {
+      cudaStream_t created = nullptr;
+      MATCHECK_TRY(device_->run([&] {
+        return MATCHECK_CUDA(cudaStreamCreateWithFlags, &created, cudaStreamNonBlocking);
+      }));
+      own_stream_ = owned(created, cudaStreamDestroy);
+      aside_ = std::make_unique<CudaRuntime>(device_, created);
+    }
+    return aside_.get();
+  }
+
   template <class Object>
   Handle owned(Object object, cudaError_t (*release)(Object)) const {
     return {object, [device = device_, release](Object old) {
@@ -187,10 +218,14 @@ class CudaRuntime final : public KernelRuntime {
       return failure(StatusCode::kUnsupported, "cudaLaunchKernel", "{} blocks are too many",
                      launch.work_groups);
     }
+    const void* const function =
+        has_tensor_cores() && launch.kernel == kernels::Kernel::kSum && !launch.is_f64
+            ? kernels::cuda_tensor_core_sum()
+            : kernels::cuda_function(launch.kernel, launch.is_f64);
     KernelLaunch copy = launch;
     std::array<void*, 4> arguments = {&copy.x, &copy.y, &copy.out, &copy.arguments};
     return device_->run([&] {
-      return MATCHECK_CUDA(cudaLaunchKernel, kernels::cuda_function(launch.kernel, launch.is_f64),
+      return MATCHECK_CUDA(cudaLaunchKernel, function,
                            dim3(static_cast<unsigned>(launch.work_groups)), dim3(kernels::kThreads),
                            arguments.data(), 0, stream_);
     });
@@ -200,6 +235,9 @@ class CudaRuntime final : public KernelRuntime {
   std::shared_ptr<CudaDevice> device_;
   cudaStream_t stream_;
   bool is_capturing_ = false;
+  TensorCores tensor_cores_ = TensorCores::kLacking;
+  /// Kept, since freeing it would wait for all that the device is doing.
+  Handle trial_memory_;
   Handle own_stream_;
   std::unique_ptr<CudaRuntime> aside_;
 };
@@ -211,6 +249,7 @@ Result<Context> cuda_context(const CudaOptions& cuda, const ContextOptions& opti
   const auto runtime = std::make_shared<detail::CudaRuntime>(
       std::make_shared<detail::CudaDevice>(cuda.device), cuda.stream);
   MATCHECK_TRY(detail::in_call("cuda_context", runtime->load_kernels()));
+  MATCHECK_TRY(detail::in_call("cuda_context", runtime->try_tensor_cores()));
   if (cuda.workspace != nullptr) {
     MATCHECK_TRY(
         detail::in_call("cuda_context", runtime->check_pointer("workspace", cuda.workspace)));

@@ -12,6 +12,7 @@
 #define SHARED __shared__
 #define INLINE static __device__ __forceinline__
 #define OUTLINE static __device__ __noinline__
+#define PHASE INLINE
 #define UNROLL _Pragma("unroll")
 #define BARRIER() __syncthreads()
 #define BARRIER_FOR_ALL_MEMORY() __syncthreads()
@@ -19,18 +20,24 @@
 #define GROUP ((i64)blockIdx.x)
 #define FLOAT_FROM_BITS(bits) __uint_as_float((unsigned int)(bits))
 #define BITS_OF_FLOAT(value) ((u64)__float_as_uint(value))
-#define KERNEL(name)                                                  \
-  static __global__ __launch_bounds__(kThreads) void matcheck_##name( \
+#define BOUNDED_KERNEL(name, ...)                                        \
+  static __global__ __launch_bounds__(__VA_ARGS__) void matcheck_##name( \
       const u8* x_base, const u8* y_base, u8* out_base, const Launch launch)
+#define KERNEL(name) BOUNDED_KERNEL(name, kThreads)
 #define TASK_KERNEL(name) KERNEL(name)
-#define BUFFER_PARAMETERS int
-#define BUFFERS 0
-#define ADDRESS(place) ((u8*)(place).offset)
+// Eight blocks on a multiprocessor, with four loads of 16 bytes in each thread, have 32 KiB in
+// flight. An H100 needs about half of that to hide its memory's latency.
+#define STREAMING_TASK_KERNEL(name) BOUNDED_KERNEL(name, kThreads, sizeof(real) == 4 ? 8 : 1)
+#define DECLARE_BUFFERS(name) const Buffers name = out_base
+#define ADDRESS(buffers, place) ((buffers) + (place).offset)
 #define FUNCTION(name) KERNEL_ADDRESS(matcheck_##name),
 
 namespace matcheck::detail::kernels {
 
 using u8 = unsigned char;
+/// A place's offset is its address, counted from a null `out_base`. nvcc knows a kernel's argument
+/// for global memory, and would otherwise use the slower loads for memory of any kind.
+using Buffers = u8*;
 
 INLINE float float_from_half(unsigned int bits) {
   return __half2float(__ushort_as_half((unsigned short)bits));
@@ -67,9 +74,12 @@ using real = float;
 #define REAL_FROM_BITS(bits) FLOAT_FROM_BITS(bits)
 #define BITS_OF_REAL(value) BITS_OF_FLOAT(value)
 #include "kernels/all.h"
+// This builds on them.
+#include "cuda/tensor_core_tiles.h"
 #undef REAL_FROM_BITS
 #undef BITS_OF_REAL
 const void* const kFunctions[] = {MATCHECK_FOR_EACH_KERNEL(FUNCTION)};
+const void* const kTensorCoreSum = KERNEL_ADDRESS(matcheck_sum_with_tensor_cores);
 }  // namespace in_f32
 
 namespace in_f64 {
@@ -83,5 +93,7 @@ const void* const kFunctions[] = {MATCHECK_FOR_EACH_KERNEL(FUNCTION)};
 const void* cuda_function(Kernel kernel, bool is_f64) {
   return (is_f64 ? in_f64::kFunctions : in_f32::kFunctions)[static_cast<int>(kernel)];
 }
+
+const void* cuda_tensor_core_sum() { return in_f32::kTensorCoreSum; }
 
 }  // namespace matcheck::detail::kernels

@@ -102,14 +102,19 @@ Status KernelRuntime::screen(std::span<const ScreenJob> jobs, Sender& sender,
   while (!jobs.empty()) {
     const Workspace::Scope scope(workspace);
     const DType dtype = jobs.front().dtype;
-    ScreenLaunches launches(dtype, device().kind != DeviceKind::kOpenCl, workspace);
+    ScreenLaunches launches(dtype, *this, workspace);
     for (; !jobs.empty() && jobs.front().dtype == dtype && launches.has_room();
          jobs = jobs.subspan(1))
       MATCHECK_TRY(launches.add(jobs.front()));
-    const Result<std::vector<KernelLaunch>> planned = launches.finish(sender);
-    MATCHECK_TRY(planned.status());
-    for (const KernelLaunch& next : *planned) MATCHECK_TRY(launch(next));
+    MATCHECK_TRY(launch_all(launches, sender));
   }
+  return {};
+}
+
+Status KernelRuntime::launch_all(ScreenLaunches& launches, Sender& sender) noexcept {
+  const Result<std::vector<KernelLaunch>> planned = launches.finish(sender);
+  MATCHECK_TRY(planned.status());
+  for (const KernelLaunch& next : *planned) MATCHECK_TRY(launch(next));
   return {};
 }
 

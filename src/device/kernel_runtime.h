@@ -7,6 +7,8 @@
 
 namespace matcheck::detail {
 
+class ScreenLaunches;
+
 kernels::Source source_of(const Matrix& x);
 /// As in kernels::Launch.
 std::int64_t row_threads_for(const Matrix& x);
@@ -32,6 +34,10 @@ class KernelRuntime : public Runtime, private SegmentKernels {
   [[nodiscard]] SegmentKernels* segment_kernels() noexcept final { return this; }
   Status gather(const Matrix& x, Address to, Workspace& workspace) noexcept final;
   Status store(const Matrix& number, const Matrix& result, Workspace& workspace) noexcept final;
+
+  /// Whether its kernel kSum in f32 takes passes that use them.
+  [[nodiscard]] virtual bool has_tensor_cores() const noexcept { return false; }
+  Status launch_all(ScreenLaunches& launches, Sender& sender) noexcept;
 
   struct KernelLaunch {
     kernels::Kernel kernel;

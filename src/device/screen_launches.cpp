@@ -16,8 +16,10 @@ static_assert(kernels::kBatchAxes == kMaxRank - 2 &&
 /// A product's own rows should make about this many work-groups: 8 for each of an H100's 132
 /// multiprocessors. It depends on nothing else in the launch, so its sums do not either.
 constexpr std::int64_t kWantedGroups = 1024;
-/// Two turns of a work-group's threads, and a multiple of any number of groups.
-constexpr std::int64_t kPartColumns = std::int64_t{2} * kernels::kThreads * kernels::kChunk;
+/// A work-group takes about as long to start and to finish as for this many turns of its threads.
+constexpr std::int64_t kPartTurns = 4;
+constexpr std::int64_t kPartColumns = kPartTurns * kernels::kThreads * kernels::kChunk;
+constexpr std::int64_t kTensorCorePartColumns = kPartTurns * kernels::kTensorCoreTurn;
 static_assert(kPartColumns % kMaxGroups == 0);
 
 kernels::Series series_of(const Spread& spread) {
@@ -33,6 +35,17 @@ std::int64_t lines_of(int kind, std::int64_t groups) {
   if (kind == kernels::kMultiplies) return kernels::kSampleLines;
   return kind == kernels::kApplies ? groups + kApplyLines
                                    : ProjectLines(static_cast<int>(groups)).count;
+}
+
+/// A few rows gain nothing: one thread takes them all, and so loads the table only once anyway.
+bool suits_tensor_cores(const kernels::Pass& pass) {
+  const kernels::Source& a = pass.x.first;
+  std::int64_t addresses = a.offset | a.row_stride;
+  for (const std::int64_t stride : pass.x.batch_strides) addresses |= stride;
+  return pass.kind == kernels::kApplies &&
+         (a.dtype == kernels::kCodeBF16 || a.dtype == kernels::kCodeF16) &&
+         a.column_stride == a.item_bytes && addresses % 16 == 0 &&
+         pass.rows > kernels::kThreadRows && pass.columns >= kernels::kTensorCoreDepth;
 }
 
 }  // namespace
@@ -102,14 +115,20 @@ void ScreenLaunches::add_pass(Stage stage, int index, int kind, std::int64_t pro
   pass.products = products;
   pass.rows = x.rows;
   pass.columns = x.columns;
-  pass.row_threads = row_threads_for(x);
+  const bool uses_tensor_cores =
+      has_tensor_cores_ && dtype_ == DType::kF32 && suits_tensor_cores(pass);
+  pass.uses_tensor_cores = uses_tensor_cores ? 1 : 0;
+  pass.row_threads =
+      uses_tensor_cores ? std::int64_t{kernels::kTensorCoreRowThreads} : row_threads_for(x);
   const bool multiplies = kind == kernels::kMultiplies;
   if (!multiplies) pass.repeats = 1;
-  const std::int64_t groups = products * ceil_div(x.rows, kernels::kThreadRows * pass.row_threads) *
-                              (multiplies ? pass.repeats : ceil_div(task_.groups, kernels::kChunk));
+  pass.tiles = ceil_div(x.rows, kernels::kThreadRows * pass.row_threads);
+  const std::int64_t groups =
+      products * pass.tiles * (multiplies ? pass.repeats : ceil_div(task_.groups, kernels::kChunk));
   if (groups == 0) return;
   const std::int64_t parts = may_split ? ceil_div(kWantedGroups, groups) : 1;
-  pass.part_columns = round_up(ceil_div(std::max<std::int64_t>(x.columns, 1), parts), kPartColumns);
+  pass.part_columns = round_up(ceil_div(std::max<std::int64_t>(x.columns, 1), parts),
+                               uses_tensor_cores ? kTensorCorePartColumns : kPartColumns);
   pass.parts = std::max<std::int64_t>(ceil_div(x.columns, pass.part_columns), 1);
   add_item(stage, index, groups * pass.parts);
   if (pass.line_step != 0) return;
@@ -260,6 +279,20 @@ Status ScreenLaunches::add(const ScreenJob& job) {
   return status_;
 }
 
+void ScreenLaunches::add_lone_apply(const Matrix& a, const Matrix& table, const Matrix& sums) {
+  task_ = {};
+  task_offset_ = append(&task_, sizeof(task_));
+  task_.groups = table.rows - 1;
+  kernels::Pass& pass = task_.passes[kernels::kOverA];
+  pass.x = stack_of({a});
+  pass.y = stack_of({table});
+  pass.out = place_of(Address::of(sums));
+  pass.row_step = sums.columns;
+  pass.line_step = 1;
+  add_pass(kSumRows, kernels::kOverA, kernels::kApplies, 1, a, /*may_split=*/false);
+  std::memcpy(plan_.data() + task_offset_, &task_, sizeof(task_));
+}
+
 Result<std::vector<KernelRuntime::KernelLaunch>> ScreenLaunches::finish(Sender& sender) {
   using kernels::Kernel;
   constexpr std::array<Kernel, kStages> kKernels = {
@@ -279,7 +312,7 @@ Result<std::vector<KernelRuntime::KernelLaunch>> ScreenLaunches::finish(Sender& 
     arguments.y.offset = plan->offset_bytes + offsets[stage];
     arguments.rows = std::ssize(stages_[stage].items);
     launches.push_back({kKernels[stage], dtype_ == DType::kF64, stages_[stage].groups, plan->base,
-                        plan->base, plan->base, arguments, buffers_});
+                        plan->base, /*out=*/nullptr, arguments, buffers_});
   }
   return launches;
 }

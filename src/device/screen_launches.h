@@ -18,12 +18,16 @@ namespace kernels {
 /// Describes jobs of one dtype to the kernels of src/kernels/, which then take them all at once.
 class ScreenLaunches {
  public:
-  /// Without `has_addresses`, memory is named by buffers, of which a launch has only so many.
-  ScreenLaunches(DType dtype, bool has_addresses, Workspace& workspace) noexcept
-      : dtype_(dtype), has_addresses_(has_addresses), workspace_(workspace) {}
+  ScreenLaunches(DType dtype, const KernelRuntime& runtime, Workspace& workspace) noexcept
+      : dtype_(dtype),
+        has_addresses_(runtime.device().kind != DeviceKind::kOpenCl),
+        has_tensor_cores_(runtime.has_tensor_cores()),
+        workspace_(workspace) {}
 
   [[nodiscard]] bool has_room() const noexcept;
   Status add(const ScreenJob& job);
+  /// Only the pass over A, to try its kernel. `sums` is dense, with a row's lines in each row.
+  void add_lone_apply(const Matrix& a, const Matrix& table, const Matrix& sums);
   /// Sends the descriptions, and returns the launches in their order. They refer to this object.
   Result<std::vector<KernelRuntime::KernelLaunch>> finish(Sender& sender);
 
@@ -60,7 +64,9 @@ class ScreenLaunches {
   void add_test(const ScreenTest& test, int index);
 
   DType dtype_;
+  /// Otherwise memory is named by buffers, of which a launch has only so many.
   bool has_addresses_;
+  bool has_tensor_cores_;
   Workspace& workspace_;
   /// The first failure to take workspace.
   Status status_;

@@ -13,6 +13,7 @@
 #include "kernels/passes.h"
 #include "kernels/encoding.h"
 #include "kernels/verdicts.h"
+#include "kernels/booking.h"
 #include "kernels/kernels.h"
 #include "kernels/vectors.h"
 #include "kernels/comparisons.h"

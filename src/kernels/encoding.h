@@ -9,8 +9,9 @@ INLINE bool are_in_range(GLOBAL const ScreenRules* rules, real squares) {
   return rules->lowest_squares <= squares && squares <= rules->highest_squares;
 }
 
-INLINE GLOBAL Measures* derived_measures(const Work* work, i64 product, BUFFER_PARAMETERS) {
-  return (GLOBAL Measures*)(ADDRESS(work->task->measures) + product * work->task->derived_stride);
+INLINE GLOBAL Measures* derived_measures(const Work* work, i64 product) {
+  return (GLOBAL Measures*)(address_of(work, work->task->measures) +
+                            product * work->task->derived_stride);
 }
 
 /// The sizes of a B's columns.
@@ -59,14 +60,14 @@ INLINE real median_size(const Columns* columns, i64 n, real count, real least, r
 /// Writes the coefficients and their measures.
 TASK_KERNEL(damp) {
   SHARED real shared[kMedianRanges * PITCH];
-  const Work work = find_work(x_base, launch, BUFFERS);
-  GLOBAL const Task* const task = work.task;
-  GLOBAL const ScreenRules* const rules = rules_of(&work, 0);
+  FIND_WORK(work);
+  GLOBAL const Task* const task = work->task;
+  GLOBAL const ScreenRules* const rules = rules_of(work, 0);
   GLOBAL const Pass* const whole = &task->passes[kOverWholeRows];
   const i64 n = task->passes[kOverC].columns;
   const i64 measured = whole->rows;
-  GLOBAL const real* const lines =
-      (GLOBAL const real*)ADDRESS(whole->out) + work.group * whole->repeats * whole->unit_step;
+  GLOBAL const real* const lines = (GLOBAL const real*)address_of(work, whole->out) +
+                                   work->group * whole->repeats * whole->unit_step;
   Columns columns = {lines + kSquaresOfX * whole->line_step,
                      whole->row_step,
                      0,
@@ -78,7 +79,7 @@ TASK_KERNEL(damp) {
     columns.bias_factor =
         rules->bias_factor / sqrt(lines[kSquaresOfY * whole->line_step] / rules->samples.depth);
     if (is_finite(columns.bias_factor))
-      columns.bias = row_of(&work, columns.bias_stack, work.group, 0, BUFFERS);
+      columns.bias = row_of(work, columns.bias_stack, work->group, 0);
   }
 
   enum { kCount, kInverseLeast, kLargest, kColumnSquares };
@@ -96,9 +97,9 @@ TASK_KERNEL(damp) {
   const real ceiling = damping_ceiling(
       median_size(&columns, may_damp ? n : 0, sizes[kCount], least, sizes[kLargest], shared));
 
-  GLOBAL const float* const undamped = (GLOBAL const float*)(work.plan + task->undamped);
+  GLOBAL const float* const undamped = (GLOBAL const float*)(work->plan + task->undamped);
   GLOBAL float* const coefficients =
-      (GLOBAL float*)matrix_of(&work, &task->passes[kOverB].y, work.group, BUFFERS);
+      (GLOBAL float*)matrix_of(work, &task->passes[kOverB].y, work->group);
   real totals[2] = {0, 0};
   for (i64 column = THREAD; column < (n + kChunk - 1) / kChunk * kChunk; column += kThreads) {
     const real size = may_damp && column < n ? size_of_column(&columns, column) : 0;
@@ -110,7 +111,7 @@ TASK_KERNEL(damp) {
   }
   join_threads(shared, totals, 1, 2);
   if (THREAD == 0) {
-    GLOBAL Measures* const measures = derived_measures(&work, work.group, BUFFERS);
+    GLOBAL Measures* const measures = derived_measures(work, work->group);
     measures->norm = sqrt(totals[0]);
     measures->smallest = 1 / totals[1];
     measures->column_norm = sqrt(sizes[kColumnSquares]);
@@ -120,13 +121,14 @@ TASK_KERNEL(damp) {
 /// Turns B's projection into a table: each k's largest squares take the place of its first size.
 TASK_KERNEL(tabulate) {
   SHARED real shared[3 * PITCH];
-  const Work work = find_work(x_base, launch, BUFFERS);
-  GLOBAL const Task* const task = work.task;
+  FIND_WORK(work);
+  GLOBAL const Task* const task = work->task;
   GLOBAL const Pass* const pass = &task->passes[kOverB];
   const i64 depth = task->passes[kOverA].columns;
   const int groups = (int)task->groups;
   const int bands = bands_of(groups);
-  GLOBAL real* const lines = (GLOBAL real*)ADDRESS(pass->out) + work.group * pass->unit_step;
+  GLOBAL real* const lines =
+      (GLOBAL real*)address_of(work, pass->out) + work->group * pass->unit_step;
   enum { kAllSquares, kSize, kLargestSquares };
   real totals[3] = {0, 0, 0};
   for (i64 k = THREAD; k < depth; k += kThreads) {
@@ -145,13 +147,13 @@ TASK_KERNEL(tabulate) {
 
   GLOBAL const Pass* const sentinels = &task->passes[kOverSamples];
   if (task->keeps_sentinels != 0) {
-    copy_rows(matrix_of(&work, &sentinels->x, work.group, BUFFERS), sentinels->x.first,
-              sentinels->rows, depth,
-              ADDRESS(task->kept_sentinels) + work.group * task->derived_stride);
+    copy_rows(matrix_of(work, &sentinels->x, work->group), sentinels->x.first, sentinels->rows,
+              depth, address_of(work, task->kept_sentinels) + work->group * task->derived_stride,
+              THREAD);
   }
   if (THREAD == 0) {
-    GLOBAL const ScreenRules* const rules = rules_of(&work, 0);
-    GLOBAL Measures* const measures = derived_measures(&work, work.group, BUFFERS);
+    GLOBAL const ScreenRules* const rules = rules_of(work, 0);
+    GLOBAL Measures* const measures = derived_measures(work, work->group);
     measures->checksum_norm = rules->root_count * sqrt(totals[kAllSquares]);
     // With a NaN or an infinity in B, no row clears whatever the range.
     const bool is_plain = is_finite(measures->column_norm) &&

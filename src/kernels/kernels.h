@@ -10,6 +10,7 @@ INLINE void sum_lines(GLOBAL const u8* x_base, GLOBAL const u8* y_base, GLOBAL u
   Tile tile;
   tile.row_count = (int)(launch.rows - first_row < tile_rows ? launch.rows - first_row : tile_rows);
   tile.row_threads = (int)launch.row_threads;
+  tile.row_thread = THREAD % tile.row_threads;
   UNROLL
   for (int r = 0; r < kThreadRows; ++r)
     tile.rows[r] = element_at(x_base, launch.x, first_row + row_in_tile(&tile, r), 0);

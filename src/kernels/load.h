@@ -1,7 +1,8 @@
 // Reads elements of any dtype, stride and alignment as `real`, which is float or double.
 //
 // The files of this folder are both CUDA and OpenCL C. src/cuda/kernels.cu and
-// src/opencl/prelude.cl define the capitalised words.
+// src/opencl/prelude.cl define the capitalised words. A PHASE is what one thread does between two
+// barriers; it must not ask for THREAD or GROUP.
 
 typedef struct __attribute__((aligned(16))) {
   real v[kChunk];
@@ -79,9 +80,16 @@ OUTLINE Chunk gather_chunk(GLOBAL const u8* first, i64 stride, int dtype, int it
   return chunk;
 }
 
-/// For bf16 and f16.
-INLINE Chunk unpack_chunk(uint4 loaded, int dtype) {
+/// For a whole and aligned chunk of bf16, f16 or f32.
+INLINE Chunk load_vector_chunk(GLOBAL const u8* first, int dtype) {
   Chunk chunk;
+  if (dtype == kCodeF32) {
+    const Coefficients floats = *(GLOBAL const Coefficients*)first;
+    UNROLL
+    for (int e = 0; e < kChunk; ++e) chunk.v[e] = floats.v[e];
+    return chunk;
+  }
+  const uint4 loaded = *(GLOBAL const uint4*)first;
   const unsigned int pairs[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
   if (dtype == kCodeBF16) {
     UNROLL
@@ -99,17 +107,9 @@ INLINE Chunk unpack_chunk(uint4 loaded, int dtype) {
 INLINE Chunk load_chunk(GLOBAL const u8* first, Source x, i64 count) {
   const bool is_vector =
       count >= kChunk && x.column_stride == x.item_bytes && ((size_t)first & 15) == 0;
-  Chunk chunk;
-  if (is_vector && (x.dtype == kCodeBF16 || x.dtype == kCodeF16)) {
-    chunk = unpack_chunk(*(GLOBAL const uint4*)first, x.dtype);
-  } else if (is_vector && x.dtype == kCodeF32) {
-    const Coefficients loaded = *(GLOBAL const Coefficients*)first;
-    UNROLL
-    for (int e = 0; e < kChunk; ++e) chunk.v[e] = loaded.v[e];
-  } else {
-    chunk = gather_chunk(first, x.column_stride, x.dtype, x.item_bytes, count);
-  }
-  return chunk;
+  if (is_vector && (x.dtype == kCodeBF16 || x.dtype == kCodeF16 || x.dtype == kCodeF32))
+    return load_vector_chunk(first, x.dtype);
+  return gather_chunk(first, x.column_stride, x.dtype, x.item_bytes, count);
 }
 
 /// From a line of ours, which is aligned and padded; but its padding may hold anything.

@@ -12,6 +12,19 @@ enum {
   kMedianRanges = 16,
 };
 
+/// The shape of a pass on tensor cores.
+enum {
+  kTensorCoreRowThreads = 8,
+  /// The columns that a work-group takes at once.
+  kTensorCoreTurn = 128,
+  /// From this K on its sums are no noisier than the sequential ones that NoiseModel assumes. In
+  /// squared roundings of the terms' norm those have K / 2. Ours have 3 from the table's last bit,
+  /// up to 4 from each of an instruction's eight truncations, and K / 12 from adding up outside.
+  /// Terms of one sign drift instead: seven may each lose 0.36 units of the sum, and the sum 0.72,
+  /// which is within the model's sqrt(0.18 K / 3) from K = 175.
+  kTensorCoreDepth = 256,
+};
+
 /// The kinds of tile. Their lines are those of src/device/runtime.h.
 enum { kProjects, kApplies, kMultiplies };
 /// The lines of kMultiplies, whose x holds columns of B, and whose y is a row of A.
@@ -51,9 +64,13 @@ typedef struct {
   i64 columns;
   /// Whether the rows are the task's chosen ones.
   i64 takes_chosen_rows;
+  /// Each has kThreadRows * row_threads rows.
+  i64 tiles;
   i64 parts;
   i64 part_columns;
   i64 row_threads;
+  /// Only for a runtime that has them, whose kernel is in src/cuda/tensor_core_tiles.h.
+  i64 uses_tensor_cores;
   /// kMultiplies repeats for this many chosen rows of A: in each panel those of the first series,
   /// and in the last panel those of the second. The rows of x are these columns of the output.
   i64 repeats;

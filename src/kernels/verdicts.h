@@ -1,39 +1,57 @@
-// Applies the rules of verify/detail/bounds/portable/ to the sums, and writes the ledger. See
-// load.h for the dialect.
+// Applies the rules of verify/detail/bounds/portable/ to the sums. See load.h for the dialect.
 
-/// A work-group for each sampled row of a pass.
-TASK_KERNEL(weigh) {
-  SHARED real shared[kSampleValues * PITCH];
-  const Work work = find_work(x_base, launch, BUFFERS);
-  GLOBAL const Pass* const passes = work.task->passes;
-  GLOBAL const Pass* const pass = &passes[work.index];
-  const SampleRules rules = rules_of(&work, 0)->samples;
-  const i64 product = work.group / pass->repeats;
-  const i64 row = row_of_repeat(&work, pass, work.group % pass->repeats);
-  GLOBAL const u8* const c = row_of(&work, &passes[kOverC].x, product, row, BUFFERS);
+/// Leaves the SampleTotals of this thread's samples.
+PHASE void weigh_samples(const Work* work, LOCAL real* shared) {
+  GLOBAL const Pass* const passes = work->task->passes;
+  GLOBAL const Pass* const pass = &passes[work->index];
+  const SampleRules rules = rules_of(work, 0)->samples;
+  const i64 product = work->group / pass->repeats;
+  const i64 row = row_of_repeat(work, pass, work->group % pass->repeats);
+  GLOBAL const u8* const c = row_of(work, &passes[kOverC].x, product, row);
   GLOBAL const u8* const bias =
-      work.task->has_bias != 0 ? row_of(&work, &passes[kOverBias].x, product, row, BUFFERS) : 0;
-  GLOBAL const real* const out = (GLOBAL const real*)ADDRESS(pass->out);
+      work->task->has_bias != 0 ? row_of(work, &passes[kOverBias].x, product, row) : 0;
+  GLOBAL const real* const out = (GLOBAL const real*)address_of(work, pass->out);
   const Series columns = pass->output_columns;
 
   SampleTotals totals = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
-  for (i64 index = THREAD; index < columns.count; index += kThreads) {
+  for (i64 index = work->thread; index < columns.count; index += kThreads) {
     const i64 column = columns.first + index * columns.step;
     const i64 before = index > 0 ? index - 1 : columns.count - 1;
+    i64 places[kSampleLines];
+    real sums[kSampleLines];
+    UNROLL
+    for (int line = 0; line < kSampleLines; ++line)
+      places[line] = place_of_result(pass, work->group, index, line);
+    join_parts(pass, out, places, sums);
     const Sample sample = {element_of(c, &passes[kOverC].x, column),
                            bias != 0 ? element_of(bias, &passes[kOverBias].x, column) : 0,
-                           result_of(pass, out, work.group, index, kSum),
-                           result_of(pass, out, work.group, index, kTerms),
-                           result_of(pass, out, work.group, index, kPartials),
-                           sqrt(result_of(pass, out, work.group, index, kSquares)),
-                           sqrt(result_of(pass, out, work.group, index, kSquaresOfY)),
-                           sqrt(result_of(pass, out, work.group, index, kSquaresOfX)),
+                           sums[kSum],
+                           sums[kTerms],
+                           sums[kPartials],
+                           sqrt(sums[kSquares]),
+                           sqrt(sums[kSquaresOfY]),
+                           sqrt(sums[kSquaresOfX]),
                            element_of(c, &passes[kOverC].x, columns.first + before * columns.step)};
     const SampleTotals more = screen_sample(&rules, &sample);
     join((real*)&totals, (const real*)&more, kSampleSums, kSampleValues);
   }
-  join_threads(shared, (real*)&totals, kSampleSums, kSampleValues);
-  if (THREAD == 0) ((GLOBAL SampleTotals*)ADDRESS(pass->sample_totals))[work.group] = totals;
+  leave_totals(shared, work->thread, (const real*)&totals, kSampleValues);
+}
+
+/// Stores `count` joined totals as this work-group's.
+INLINE void store_totals(const Work* work, LOCAL const real* shared, Place totals, int count) {
+  if (work->thread >= count) return;
+  ((GLOBAL real*)address_of(work, totals))[work->group * count + work->thread] =
+      joined_total(shared, work->thread);
+}
+
+/// A work-group for each sampled row of a pass.
+TASK_KERNEL(weigh) {
+  SHARED real shared[kSampleValues * PITCH];
+  FIND_WORK(work);
+  weigh_samples(work, shared);
+  join_left_totals(shared, kSampleSums, kSampleValues);
+  store_totals(work, shared, work->task->passes[work->index].sample_totals, kSampleValues);
 }
 
 /// What the samples of a panel say about the kernel.
@@ -45,20 +63,20 @@ typedef struct {
 } Evidence;
 
 /// The totals of the first sampled row of the panel that holds `row`.
-INLINE GLOBAL const SampleTotals* samples_of(GLOBAL const Pass* pass, i64 product, i64 row,
-                                             BUFFER_PARAMETERS) {
-  return (GLOBAL const SampleTotals*)ADDRESS(pass->sample_totals) + product * pass->repeats +
-         row / pass->panel_rows * pass->sampled_rows[0].count;
+INLINE GLOBAL const SampleTotals* samples_of(const Work* work, GLOBAL const Pass* pass, i64 product,
+                                             i64 row) {
+  return (GLOBAL const SampleTotals*)address_of(work, pass->sample_totals) +
+         product * pass->repeats + row / pass->panel_rows * pass->sampled_rows[0].count;
 }
 
 /// Null if the row is not sampled.
 INLINE GLOBAL const SampleTotals* samples_of_row(const Work* work, GLOBAL const Pass* pass,
-                                                 i64 product, i64 row, BUFFER_PARAMETERS) {
+                                                 i64 product, i64 row) {
   if (pass->rows == 0 || product >= pass->products) return 0;
   const Series rows = sampled_rows_of(work, pass, row / pass->panel_rows);
   const i64 index = (row - rows.first) / rows.step;
   if (index < 0 || index >= rows.count || rows.first + index * rows.step != row) return 0;
-  return samples_of(pass, product, row, BUFFERS) + index;
+  return samples_of(work, pass, product, row) + index;
 }
 
 /// The first `count` threads have each left one row's evidence in shared memory. The lower median
@@ -102,15 +120,13 @@ INLINE real smallest_of(GLOBAL const u8* row, GLOBAL const Pass* pass) {
 /// `lines` are the row's joined ones: of A, then of C, then of the bias. Returns whether it is
 /// clear.
 INLINE bool judge_checksums(const Work* work, i64 product, i64 row, GLOBAL real* lines,
-                            Evidence evidence, bool may_pass, ScreenTotals* totals,
-                            BUFFER_PARAMETERS) {
+                            Evidence evidence, bool may_pass, ScreenTotals* totals) {
   GLOBAL const Task* const task = work->task;
   GLOBAL const ScreenRules* const rules = rules_of(work, work->index);
   const int groups = (int)task->groups;
   const int norms = groups + bands_of(groups);
   const i64 n = task->passes[kOverC].columns;
-  const Measures measures =
-      task->derives != 0 ? *derived_measures(work, product, BUFFERS) : rules->measures;
+  const Measures measures = task->derives != 0 ? *derived_measures(work, product) : rules->measures;
   const bool has_parts = rules->samples.parts_of_peak > 0 &&
                          !are_parts_ruled_out(evidence.telling, evidence.with_parts, 0);
   RowRules model = has_parts ? rules->with_parts : rules->plain;
@@ -152,7 +168,7 @@ INLINE bool judge_checksums(const Work* work, i64 product, i64 row, GLOBAL real*
     verdict = screen_row(&model.parameters, &sums);
     if (verdict.is_valid != 0 || attempt == 1 || task->has_bias == 0 || !is_bias_a_line) break;
     sums.smallest_bias = fabs(model.parameters.beta) *
-                         smallest_of(row_of(work, &over_bias->x, product, row, BUFFERS), over_bias);
+                         smallest_of(row_of(work, &over_bias->x, product, row), over_bias);
   }
 
   if (rules->exact_limit > 0) {
@@ -193,146 +209,133 @@ INLINE bool judge_elements(GLOBAL const ScreenRules* rules, GLOBAL const SampleT
   return true;
 }
 
-/// A thread for each row.
-TASK_KERNEL(judge) {
-  SHARED real shared[kScreenValues * PITCH];
-  SHARED Evidence sampled_rows[kThreads];
-  const Work work = find_work(x_base, launch, BUFFERS);
-  GLOBAL const Task* const task = work.task;
-  GLOBAL const Test* const test = &task->tests[work.index];
-  GLOBAL const ScreenRules* const rules = rules_of(&work, work.index);
-  const i64 per_product = (task->rows + kThreads - 1) / kThreads;
-  const i64 product = work.group / per_product;
-  const i64 first_row = work.group % per_product * kThreads;
-  const int rows = (int)(task->rows - first_row < kThreads ? task->rows - first_row : kThreads);
-
-  // All threads join the parts, of which a single row has many.
-  const int of_a = (int)task->groups + 3;
-  const int of_c = 2 * (int)task->groups + bands_of(task->groups);
-  const int lines = task->is_exhaustive != 0 ? 0 : of_a + (task->has_bias != 0 ? 2 : 1) * of_c;
-  GLOBAL real* const joined =
-      (GLOBAL real*)ADDRESS(test->joined) + (product * task->rows + first_row) * lines;
-  for (int side = kOverA; side <= kOverBias && lines > 0; ++side) {
-    GLOBAL const Pass* const pass = &task->passes[side];
-    GLOBAL const real* const out = (GLOBAL const real*)ADDRESS(pass->out);
-    const int count = side == kOverA ? of_a : of_c;
-    for (int index = THREAD; index < rows * count && pass->rows > 0; index += kThreads) {
+/// Joins the parts of `count` lines of each row, into rows that lie `row_step` apart.
+INLINE void join_rows(const Work* work, GLOBAL const Pass* pass, i64 product, i64 first_row,
+                      int rows, int count, GLOBAL real* joined, int row_step) {
+  GLOBAL const real* const out = (GLOBAL const real*)address_of(work, pass->out);
+  const int end = pass->rows > 0 ? rows * count : 0;
+  for (int first = work->thread; first < end; first += kJoinedAtOnce * kThreads) {
+    i64 places[kJoinedAtOnce];
+    int targets[kJoinedAtOnce];
+    real totals[kJoinedAtOnce];
+    UNROLL
+    for (int more = 0; more < kJoinedAtOnce; ++more) {
+      // Past the end it repeats its first.
+      const int index = first + more * kThreads < end ? first + more * kThreads : first;
       const int row = index / count;
-      joined[row * lines + (side == kOverA ? 0 : of_a + (side - kOverC) * of_c) + index % count] =
-          result_of(pass, out, product, pass->rows == 1 ? 0 : first_row + row, index % count);
+      places[more] =
+          place_of_result(pass, product, pass->rows == 1 ? 0 : first_row + row, index % count);
+      targets[more] = row * row_step + index % count;
     }
+    join_parts(pass, out, places, totals);
+    UNROLL
+    for (int more = 0; more < kJoinedAtOnce; ++more) joined[targets[more]] = totals[more];
   }
+}
+
+/// The rows that a work-group of `judge` has, all of one product.
+typedef struct {
+  i64 product;
+  i64 first_row;
+  int rows;
+  /// Each row's joined lines: so many of A, and so many of C and then of the bias.
+  GLOBAL real* joined;
+  int of_a;
+  int of_c;
+  int lines;
+  /// The sampled rows of their panel.
+  int sampled;
+} JudgedRows;
+
+INLINE i64 judges_per_product(GLOBAL const Task* task) {
+  return (task->rows + kThreads - 1) / kThreads;
+}
+
+INLINE JudgedRows judged_rows(const Work* work) {
+  GLOBAL const Task* const task = work->task;
   GLOBAL const Pass* const sentinels = &task->passes[kOverSamples];
-  const int sampled =
+  JudgedRows own;
+  own.product = work->group / judges_per_product(task);
+  own.first_row = work->group % judges_per_product(task) * kThreads;
+  own.rows = (int)(task->rows - own.first_row < kThreads ? task->rows - own.first_row : kThreads);
+  own.of_a = (int)task->groups + kSizeSlots;
+  own.of_c = 2 * (int)task->groups + bands_of(task->groups);
+  own.lines = task->is_exhaustive != 0 ? 0 : own.of_a + (task->has_bias != 0 ? 2 : 1) * own.of_c;
+  own.joined = (GLOBAL real*)address_of(work, task->tests[work->index].joined) +
+               (own.product * task->rows + own.first_row) * own.lines;
+  own.sampled =
       sentinels->rows == 0
           ? 0
-          : (int)sampled_rows_of(&work, sentinels, first_row / sentinels->panel_rows).count;
-  if (THREAD < sampled) {
-    GLOBAL const SampleTotals* const row =
-        samples_of(sentinels, product, first_row, BUFFERS) + THREAD;
-    const Evidence evidence = {
-        row->telling, row->cancelling, row->with_parts,
-        row->harmful == 0 ? noise_gain_of(row->squared_errors, (real)sentinels->rows) : 1};
-    sampled_rows[THREAD] = evidence;
-  }
-  BARRIER_FOR_ALL_MEMORY();
+          : (int)sampled_rows_of(work, sentinels, own.first_row / sentinels->panel_rows).count;
+  return own;
+}
 
+/// All threads join the parts, of which a single row has many, and fetch the panel's evidence.
+PHASE void gather_for_rows(const Work* work, LOCAL Evidence* sampled_rows) {
+  const JudgedRows own = judged_rows(work);
+  for (int side = kOverA; side <= kOverBias && own.lines > 0; ++side) {
+    join_rows(work, &work->task->passes[side], own.product, own.first_row, own.rows,
+              side == kOverA ? own.of_a : own.of_c,
+              own.joined + (side == kOverA ? 0 : own.of_a + (side - kOverC) * own.of_c), own.lines);
+  }
+  if (work->thread >= own.sampled) return;
+  GLOBAL const Pass* const sentinels = &work->task->passes[kOverSamples];
+  GLOBAL const SampleTotals* const row =
+      samples_of(work, sentinels, own.product, own.first_row) + work->thread;
+  const Evidence evidence = {
+      row->telling, row->cancelling, row->with_parts,
+      row->harmful == 0 ? noise_gain_of(row->squared_errors, (real)sentinels->rows) : 1};
+  sampled_rows[work->thread] = evidence;
+}
+
+/// Marks this thread's row, if it has one, and leaves its ScreenTotals.
+PHASE void judge_row(const Work* work, LOCAL const Evidence* sampled_rows, LOCAL real* shared) {
+  GLOBAL const Task* const task = work->task;
+  GLOBAL const ScreenRules* const rules = rules_of(work, work->index);
+  GLOBAL const Pass* const sentinels = &task->passes[kOverSamples];
+  const JudgedRows own = judged_rows(work);
   ScreenTotals totals = {0, 0, 0, {0, 0, 0, 0, 0, 0, 0}, 0, 0, 0, 0, 0, 0, 0};
-  if (THREAD < rows) {
-    const i64 row = first_row + THREAD;
+  if (work->thread < own.rows) {
+    const i64 row = own.first_row + work->thread;
     const bool recomputes = rules->recomputes != 0;
     const Evidence evidence =
-        join_evidence(sampled_rows, sampled, recomputes && task->is_exhaustive == 0);
+        join_evidence(sampled_rows, own.sampled, recomputes && task->is_exhaustive == 0);
     // One wrong sentinel widens the screen as parts would, so it must be found here.
     const bool allows_parts =
         rules->samples.parts_of_peak > 0 &&
         !(recomputes && are_parts_ruled_out(evidence.telling, evidence.with_parts, 1));
-    GLOBAL const SampleTotals* const own = samples_of_row(&work, sentinels, product, row, BUFFERS);
+    GLOBAL const SampleTotals* const samples = samples_of_row(work, sentinels, own.product, row);
     GLOBAL const SampleTotals* const whole =
         task->tests_whole_rows != 0 && recomputes
-            ? samples_of_row(&work, &task->passes[kOverWholeRows], product, row, BUFFERS)
+            ? samples_of_row(work, &task->passes[kOverWholeRows], own.product, row)
             : 0;
     const bool is_clear =
         task->is_exhaustive != 0
-            ? judge_elements(rules, own, allows_parts, sentinels->rows, &totals)
-            : judge_checksums(
-                  &work, product, row, joined + THREAD * lines, evidence,
-                  are_samples_clear(own, allows_parts) && are_samples_clear(whole, allows_parts),
-                  &totals, BUFFERS);
-    ADDRESS(test->is_suspect)[product * task->rows + row] = is_clear ? 0 : 1;
+            ? judge_elements(rules, samples, allows_parts, sentinels->rows, &totals)
+            : judge_checksums(work, own.product, row, own.joined + work->thread * own.lines,
+                              evidence,
+                              are_samples_clear(samples, allows_parts) &&
+                                  are_samples_clear(whole, allows_parts),
+                              &totals);
+    address_of(work, task->tests[work->index].is_suspect)[own.product * task->rows + row] =
+        is_clear ? 0 : 1;
     totals.suspects = is_clear ? 0 : 1;
     totals.cleared = is_clear ? 1 : 0;
     totals.with_parts = evidence.with_parts;
     totals.lacking_telling = fmax(enough_samples() - evidence.telling, (real)0);
     totals.lacking_cancelling = fmax(enough_samples() - evidence.cancelling, (real)0);
   }
-  join_threads(shared, (real*)&totals, kScreenSums, kScreenValues);
-  if (THREAD == 0) ((GLOBAL ScreenTotals*)ADDRESS(test->totals))[work.group] = totals;
+  leave_totals(shared, work->thread, (const real*)&totals, kScreenValues);
 }
 
-/// All threads take the same course, and share the copying. Returns the slots in use.
-INLINE i64 fill_ring(const Work* work, LedgerCounts counts, i64 suspects, BUFFER_PARAMETERS) {
-  GLOBAL const Task* const task = work->task;
-  GLOBAL const Test* const test = &task->tests[work->index];
-  GLOBAL const ScreenTotals* const totals = (GLOBAL const ScreenTotals*)ADDRESS(test->totals);
-  GLOBAL const u8* const is_suspect = ADDRESS(test->is_suspect);
-  const i64 per_product = (task->rows + kThreads - 1) / kThreads;
-  const i64 end = counts.held + suspects < test->capacity ? counts.held + suspects : test->capacity;
-  i64 held = counts.held;
-  for (i64 group = 0; held < end && group < task->products * per_product; ++group) {
-    if (totals[group].suspects == 0) continue;
-    const i64 product = group / per_product;
-    const i64 first = group % per_product * kThreads;
-    for (i64 row = first; row < first + kThreads && row < task->rows && held < end; ++row) {
-      if (is_suspect[product * task->rows + row] == 0) continue;
-      const RingSlot slot = {counts.calls, suspects, task->tag,
-                             position_of_product(work, product) * work->choice.rows.extent +
-                                 position_of_row(work, row),
-                             task->first_product + product};
-      if (THREAD == 0) ((GLOBAL RingSlot*)ADDRESS(test->slots))[held] = slot;
-      for (int side = kOverA; side < test->copied; ++side) {
-        GLOBAL const Pass* const pass = &task->passes[side];
-        copy_rows(row_of(work, &pass->x, product, row, BUFFERS), pass->x.first, 1, pass->columns,
-                  ADDRESS(test->copies[side]) + held * pass->columns * pass->x.first.item_bytes);
-      }
-      ++held;
-    }
-  }
-  return held;
-}
-
-/// A work-group for each test.
-TASK_KERNEL(book) {
+/// A thread for each row.
+TASK_KERNEL(judge) {
   SHARED real shared[kScreenValues * PITCH];
-  const Work work = find_work(x_base, launch, BUFFERS);
-  GLOBAL const Task* const task = work.task;
-  GLOBAL const Test* const test = &task->tests[work.index];
-  GLOBAL LedgerCounts* const entry = (GLOBAL LedgerCounts*)ADDRESS(test->entry);
-  LedgerCounts counts = {0, 0, 0, 0, 0};
-  if (task->accumulates != 0) counts = *entry;
-  ScreenTotals totals = {0, 0, 0, {0, 0, 0, 0, 0, 0, 0}, 0, 0, 0, 0, 0, 0, 0};
-  const i64 groups = task->products * ((task->rows + kThreads - 1) / kThreads);
-  for (i64 group = THREAD; group < groups; group += kThreads) {
-    const ScreenTotals more = ((GLOBAL const ScreenTotals*)ADDRESS(test->totals))[group];
-    join((real*)&totals, (const real*)&more, kScreenSums, kScreenValues);
-  }
-  // Every thread has then read the entry too.
+  SHARED Evidence sampled_rows[kThreads];
+  FIND_WORK(work);
+  gather_for_rows(work, sampled_rows);
   BARRIER_FOR_ALL_MEMORY();
-  join_threads(shared, (real*)&totals, kScreenSums, kScreenValues);
-
-  const i64 suspects = (i64)totals.suspects;
-  counts.held = fill_ring(&work, counts, suspects, BUFFERS);
-  if (THREAD == 0) {
-    counts.calls += 1;
-    counts.suspect_calls += suspects > 0 ? 1 : 0;
-    counts.suspect_rows += suspects;
-    counts.unchecked += task->unchecked;
-    *entry = counts;
-    GLOBAL ScreenTotals* const booked = (GLOBAL ScreenTotals*)(entry + 1);
-    if (task->accumulates != 0) {
-      const ScreenTotals earlier = *booked;
-      join((real*)&totals, (const real*)&earlier, kScreenSums, kScreenValues);
-    }
-    *booked = totals;
-  }
+  judge_row(work, sampled_rows, shared);
+  join_left_totals(shared, kScreenSums, kScreenValues);
+  store_totals(work, shared, work->task->tests[work->index].totals, kScreenValues);
 }

@@ -20,6 +20,11 @@ typedef ulong u64;
 #define SHARED __local
 #define INLINE static inline
 #define OUTLINE static __attribute__((noinline))
+// PoCL puts barriers of its own into a kernel's loops, and then copies all that follows each one
+// under a condition. Version 3.1 gets such copies wrong. It leaves a function alone that is not
+// inlined, has no barrier and does not ask for THREAD or GROUP. That must not be static: the
+// address of a SHARED array would be folded into it, and all work-groups would then use one array.
+#define PHASE __attribute__((noinline))
 #define UNROLL _Pragma("unroll")
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define BARRIER_FOR_ALL_MEMORY() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
@@ -39,22 +44,21 @@ typedef ulong u64;
   EIGHT(X, 00)         \
   EIGHT(X, 01) EIGHT(X, 02) EIGHT(X, 03) EIGHT(X, 04) EIGHT(X, 05) EIGHT(X, 06) EIGHT(X, 07)
 #define BUFFER_PARAMETER(number) , __global u8* buffer##number
-#define BUFFER_ARGUMENT(number) , buffer##number
-#define BUFFER_CASE(number) \
-  case number:              \
-    return buffer##number;
-#define BUFFER_PARAMETERS int no_buffer EACH_BUFFER(BUFFER_PARAMETER)
-#define BUFFERS 0 EACH_BUFFER(BUFFER_ARGUMENT)
-#define ADDRESS(place) (buffer_at((place).buffer, BUFFERS) + (place).offset)
+#define STORE_BUFFER(number) table[number] = buffer##number;
+typedef GLOBAL u8* LOCAL const* Buffers;
+#define DECLARE_BUFFERS(name)        \
+  GLOBAL u8* SHARED table[kBuffers]; \
+  if (THREAD == 0) {                 \
+    EACH_BUFFER(STORE_BUFFER)        \
+  }                                  \
+  BARRIER();                         \
+  const Buffers name = table
+#define ADDRESS(buffers, place) ((buffers)[(place).buffer] + (place).offset)
 #define TASK_KERNEL(name)                                                          \
   __kernel __attribute__((reqd_work_group_size(64, 1, 1))) void matcheck_##name(   \
       __global const u8* x_base, __global const u8* y_base, __global u8* out_base, \
       Launch launch EACH_BUFFER(BUFFER_PARAMETER))
-
-INLINE GLOBAL u8* buffer_at(i64 index, BUFFER_PARAMETERS) {
-  switch (index) { EACH_BUFFER(BUFFER_CASE) }
-  return 0;
-}
+#define STREAMING_TASK_KERNEL(name) TASK_KERNEL(name)
 
 /// vload_half is core OpenCL, and needs no cl_khr_fp16.
 INLINE float float_from_half(uint bits) {

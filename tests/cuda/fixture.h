@@ -25,6 +25,7 @@ class CudaEmulation : public testing::Test {
     panel().failing_call = -1;
     panel().failure = cudaErrorUnknown;
     panel().has_wrong_mma = false;
+    panel().generation = cuda_stand_in::Panel().generation;
     EXPECT_CUDA(cudaGetLastError());
     EXPECT_CUDA(cudaStreamDestroy(stream));
     EXPECT_THAT(std::exchange(panel().violations, {}), testing::IsEmpty());

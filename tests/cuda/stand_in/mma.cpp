@@ -39,6 +39,7 @@ float truncated_sum(const std::array<double, kDepth + 1>& terms) {
 }
 
 void multiply_fragments(std::span<void* const, kWarpThreads> operands) {
+  ++panel().mmas;
   double a[16][kDepth];
   double b[kDepth][8];
   for (unsigned lane = 0; lane < kWarpThreads; ++lane) {

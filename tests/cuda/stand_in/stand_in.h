@@ -38,6 +38,8 @@ struct Panel {
   std::int64_t launches = 0;
   std::int64_t blocks = 0;
   std::int64_t copies = 0;
+  /// Instructions of the matrix unit, each of a whole warp.
+  std::int64_t mmas = 0;
   /// Blocks of memory, streams, events, graphs and references to primary contexts that exist.
   std::int64_t live_objects = 0;
   /// Set when a device's primary context is first needed. A test may clear it.
