@@ -25,9 +25,9 @@
       const u8* x_base, const u8* y_base, u8* out_base, const Launch launch)
 #define KERNEL(name) BOUNDED_KERNEL(name, kThreads)
 #define TASK_KERNEL(name) KERNEL(name)
-// Eight blocks on a multiprocessor, with four loads of 16 bytes in each thread, have 32 KiB in
-// flight. An H100 needs about half of that to hide its memory's latency.
-#define STREAMING_TASK_KERNEL(name) BOUNDED_KERNEL(name, kThreads, sizeof(real) == 4 ? 8 : 1)
+// Six blocks on a multiprocessor, with four loads of 16 bytes in each thread, have 24 KiB in
+// flight; 3 TB/s for 600 ns are 14 KiB for each of an H100's 132. With more, the loops would spill.
+#define STREAMING_TASK_KERNEL(name) BOUNDED_KERNEL(name, kThreads, sizeof(real) == 4 ? 6 : 1)
 #define DECLARE_BUFFERS(name) const Buffers name = out_base
 #define ADDRESS(buffers, place) ((buffers) + (place).offset)
 #define FUNCTION(name) KERNEL_ADDRESS(matcheck_##name),
