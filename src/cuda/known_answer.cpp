@@ -38,7 +38,7 @@ Status place_at(const Result<Address>& address, Matrix& x) {
 
 /// Rows for all four of a lane's, and a depth with whole turns, a whole chunk and part of one left.
 constexpr std::int64_t kRows = 3 * kernels::kTensorCoreRowThreads + 3;
-constexpr std::int64_t kDepth = kernels::kTensorCoreDepth + kernels::kChunk + 3;
+constexpr std::int64_t kDepth = std::int64_t{kernels::kTensorCoreDepth} + kernels::kChunk + 3;
 constexpr int kGroups = kernels::kChunk;
 
 /// The operands are these integers, times a power of two for each row and line. Checksums of 14
