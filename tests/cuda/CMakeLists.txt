@@ -48,7 +48,8 @@ target_compile_definitions(matcheck_cuda_selftest PRIVATE MATCHECK_VERSION="${PR
 target_link_libraries(matcheck_cuda_selftest PRIVATE matcheck_cuda_target)
 matcheck_add_warnings(matcheck_cuda_selftest)
 
-add_executable(matcheck_cuda_tests capture_test.cpp cuda_test.cpp stand_in_test.cpp tensor_core_test.cpp)
+add_executable(matcheck_cuda_tests capture_test.cpp cuda_test.cpp monitor_test.cpp
+                                   stand_in_test.cpp tensor_core_test.cpp)
 set_target_properties(matcheck_cuda_tests PROPERTIES UNITY_BUILD ON)
 target_include_directories(matcheck_cuda_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(matcheck_cuda_tests PRIVATE -Og)

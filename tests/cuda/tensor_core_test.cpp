@@ -4,6 +4,7 @@
 
 #include "cuda/fixture.h"
 #include "cuda/known_answer.h"
+#include "device/screen_launches.h"
 #include "device/workspace.h"
 
 namespace matcheck::test {
