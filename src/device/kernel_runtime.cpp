@@ -86,7 +86,13 @@ kernels::Source source_of(const Matrix& x) {
 
 std::int64_t row_threads_for(const Matrix& x) {
   // Eight threads of four rows each read 64 bytes of a 16-bit column.
-  return x.has_contiguous_columns() && !x.has_contiguous_rows() && x.rows >= 32 ? 8 : 1;
+  constexpr std::int64_t kAcross = 8;
+  const bool leaves_threads_idle =
+      2 * x.columns <= std::int64_t{kernels::kThreads} * kernels::kChunk;
+  const bool is_by_columns = x.has_contiguous_columns() && !x.has_contiguous_rows();
+  return (is_by_columns || leaves_threads_idle) && x.rows >= kAcross * kernels::kThreadRows
+             ? kAcross
+             : 1;
 }
 
 std::string_view KernelRuntime::unsupported_reason(DType dtype, JobKind kind) const noexcept {

@@ -11,12 +11,12 @@ using u64 = std::uint64_t;
 #include "kernels/launch.h"
 
 /// Calls `X(name)` for each kernel, in the order of Kernel.
-#define MATCHECK_FOR_EACH_KERNEL(X)                                                           \
-  X(sum)                                                                                      \
-  X(damp)                                                                                     \
-  X(tabulate)                                                                                 \
-  X(weigh) X(judge) X(book) X(project) X(apply) X(dots) X(magnitudes) X(difference) X(gather) \
-      X(store)
+#define MATCHECK_FOR_EACH_KERNEL(X) \
+  X(sum)                            \
+  X(damp)                           \
+  X(tabulate)                       \
+  X(weigh)                          \
+  X(judge) X(book) X(project) X(apply) X(dots) X(magnitudes) X(difference) X(gather) X(store)
 
 enum class Kernel : int {
   /// These take tasks.

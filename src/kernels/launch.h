@@ -51,7 +51,7 @@ typedef struct {
   /// The groups of `project` and `apply`, the columns of `y` in `dots`, the parts of an element in
   /// `difference`.
   i64 width;
-  /// How many threads of a work-group lie across rows: 1, unless the columns are contiguous.
+  /// How many threads of a work-group lie across rows: 1, unless the columns are contiguous or few.
   i64 row_threads;
   /// `difference` and `magnitudes` cut each row into this many segments, of this many columns.
   i64 segments;

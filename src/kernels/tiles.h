@@ -195,6 +195,19 @@ INLINE int line_of_slot(const Tile* tile, int kind, int slot) {
   return group < tile->groups ? tile->groups + bands_of(tile->groups) + group : -1;
 }
 
+/// Adds up and stores what the threads have left of their row number `r`.
+PHASE void write_rows(const Tile* tile, int kind, int r, LOCAL const real* shared, int thread) {
+  for (int task = thread; task < TILE_SLOTS * tile->row_threads; task += kThreads) {
+    const int slot = task / tile->row_threads;
+    const int lane = task % tile->row_threads;
+    const int row = r * tile->row_threads + lane;
+    const int line = line_of_slot(tile, kind, slot);
+    if (row >= tile->row_count || line < 0) continue;
+    tile->out[row * tile->row_step + line * tile->line_step] =
+        sum_of_threads(shared, slot, lane, tile->row_threads);
+  }
+}
+
 /// `shared` has TILE_SLOTS slots.
 INLINE void sum_tile(const Tile* tile, int kind, LOCAL real* shared) {
   real values[kThreadRows][TILE_SLOTS];
@@ -214,15 +227,7 @@ INLINE void sum_tile(const Tile* tile, int kind, LOCAL real* shared) {
     UNROLL
     for (int slot = 0; slot < TILE_SLOTS; ++slot) shared[slot * PITCH + THREAD] = values[r][slot];
     BARRIER();
-    for (int task = THREAD; task < TILE_SLOTS * tile->row_threads; task += kThreads) {
-      const int slot = task / tile->row_threads;
-      const int lane = task % tile->row_threads;
-      const int row = r * tile->row_threads + lane;
-      const int line = line_of_slot(tile, kind, slot);
-      if (row >= tile->row_count || line < 0) continue;
-      tile->out[row * tile->row_step + line * tile->line_step] =
-          sum_of_threads(shared, slot, lane, tile->row_threads);
-    }
+    write_rows(tile, kind, r, shared, THREAD);
     BARRIER();
   }
 }

@@ -10,6 +10,9 @@ namespace {
 
 class Cuda : public CudaEmulation {
  protected:
+  /// For tests that make thousands of contexts, each of which would try the tensor cores.
+  static void use_old_gpu() { panel().generation = 7; }
+
   /// Runs `call(context)`, which returns a verdict and a status, once for each call that it makes
   /// to CUDA, with that one failing. It does so from our device and from the other.
   template <class Call>
@@ -64,7 +67,15 @@ class Cuda : public CudaEmulation {
   }
 };
 
+TEST_F(Cuda, TryingTheTensorCoresGivesTheVendorsErrorAndLeaksNothingWhicheverCallFails) {
+  fail_each_call(Verdict::kPass, [](Context& context) {
+    EXPECT_EQ(detail::runtime_of(context)->name(), "cuda");
+    return std::pair(Verdict::kPass, Status());
+  });
+}
+
 TEST_F(Cuda, VerifyGivesTheVendorsErrorAndLeaksNothingWhicheverCallFails) {
+  use_old_gpu();
   Tensor wrong = c;
   wrong.set(2, 5, kNan);
   for (const Mode mode :
@@ -80,6 +91,7 @@ TEST_F(Cuda, VerifyGivesTheVendorsErrorAndLeaksNothingWhicheverCallFails) {
 }
 
 TEST_F(Cuda, SoDoTheOtherChecks) {
+  use_old_gpu();
   Tensor wrong = c;
   wrong.set(2, 5, 900);
   const Product product = place_product(wrong);
@@ -104,6 +116,7 @@ TEST_F(Cuda, SoDoTheOtherChecks) {
 }
 
 TEST_F(Cuda, AContextServesAgainAfterAnyFailure) {
+  use_old_gpu();
   const Product product = place_product(c);
   panel().failure = cudaErrorMemoryAllocation;
   for (std::int64_t index = 0; index == 0 || !panel().failed_function.empty(); ++index) {
