@@ -25,8 +25,11 @@ endforeach()
 
 if(TARGET matcheck::cuda AND TARGET CUDA::cublas)
   matcheck_compile_cuda(${CMAKE_CURRENT_SOURCE_DIR}/rivals/cuda_read.cu ${CMAKE_CURRENT_BINARY_DIR}/cuda_read.o)
-  add_executable(matcheck_cuda_bench speed/cuda.cpp ${CMAKE_CURRENT_BINARY_DIR}/cuda_read.o)
+  add_executable(matcheck_cuda_bench speed/cuda.cpp speed/cuda_gpu.cpp speed/cuda_products.cpp
+                                     speed/cuda_targets.cpp ${CMAKE_CURRENT_BINARY_DIR}/cuda_read.o)
+  set_target_properties(matcheck_cuda_bench PROPERTIES UNITY_BUILD ON)
+  target_include_directories(matcheck_cuda_bench PRIVATE .)
   target_link_libraries(matcheck_cuda_bench PRIVATE matcheck::cuda matcheck_test_support CUDA::cudart
-                                                    CUDA::cublas fmt::fmt-header-only)
+                                                    CUDA::cublas CUDA::cublasLt fmt::fmt-header-only)
   matcheck_add_warnings(matcheck_cuda_bench)
 endif()

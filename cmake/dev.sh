@@ -11,7 +11,7 @@ usage: cmake/dev.sh COMMAND [ARGUMENTS]
   integrations  test against ggml, ExecuTorch, MPI and ThreadSanitizer (needs micromamba)
   python        build the wheel and test it; arguments go to pytest (needs micromamba)
   aarch64       cross-compile the self-test and run it under qemu-user; arguments name parts of it
-  cuda          on a machine with a GPU: run the self-test and time a check against cuBLAS
+  cuda          on a machine with a GPU: run the self-test, check cuBLAS results, and time the checks
   cann          check our declarations of CANN against the headers in the torch-npu wheel
   sanitize      build the tests with Clang, AddressSanitizer and UndefinedBehaviorSanitizer, and run them
   lint          run clang-format, clang-tidy, ruff and mypy (needs micromamba)
@@ -133,9 +133,12 @@ case $command in
     ;;
   cuda)
     build_benchmark matcheck_selftest
-    build/release/matcheck-selftest --backend cuda "$@"
     build build/release --target matcheck_cuda_bench
-    build/release/bench/matcheck_cuda_bench
+    # Time on a GPU is scarce, so a failed case does not cost the rest of the run.
+    status=0
+    build/release/matcheck-selftest --backend cuda "$@" || status=$?
+    build/release/bench/matcheck_cuda_bench || status=$?
+    exit "$status"
     ;;
   cann)
     need g++ python3-pip
