@@ -63,8 +63,9 @@ function(matcheck_add_cuda_test name)
 endfunction()
 set(selftest matcheck_cuda_selftest --backend cuda)
 matcheck_add_cuda_test(runtime matcheck_cuda_tests --gtest_brief=1)
-# The whole suite takes five minutes here, so these are samples of it.
-foreach(group comparisons operations resources this_device)
+# The whole suite takes three minutes here, so these are samples of it.
+foreach(group comparisons monitors operations quantized_weights resources row_shares sensitivity
+              this_device)
   matcheck_add_cuda_test(${group} ${selftest} --device 1 --filter ${group}/)
 endforeach()
 matcheck_add_cuda_test(bf16 ${selftest} --filter /bf16_to_bf16)

@@ -68,6 +68,32 @@ struct CudaCases : Trial {
                     StatusCode::kInvalidArgument, "expected a device or managed pointer");
   }
 
+  void tensor_cores_give_the_known_answer() {
+    cudaDeviceProp properties = {};
+    must(cudaGetDeviceProperties(&properties, suite.target().device().index));
+    const Inputs inputs = make_inputs(DType::kBF16, {2, 8, 4}, Data::kNormal, random);
+    const Report report = check(inputs, multiply(inputs, DType::kBF16), Mode::kPrepared);
+    require((report.backend == "cuda") == (properties.major >= 8),
+            "tensor cores from compute capability 8.0 on", report);
+  }
+
+  /// Wrong sums would only make suspects, which then pass, so this counts those. The rows are long
+  /// enough to be split, and end in part of a turn.
+  void tensor_cores_clear_right_rows_and_no_others() {
+    for (const DType dtype : {DType::kBF16, DType::kF16}) {
+      for (const Data data : {Data::kNormal, Data::kPositive, Data::kOutlierChannels}) {
+        const Inputs inputs = make_inputs(dtype, {70, 1096, 80}, data, random);
+        Tensor c = multiply(inputs, DType::kF32);
+        for (const double share : {1.0, 0.3}) {
+          const Report report = check(inputs, c, Mode::kPrepared, {.row_share = share});
+          require(report.ok() && report.suspect_rows == 0, "a pass with no suspect", report);
+        }
+        c.add(67, 37, c.rms() / 16);
+        require_findings(check(inputs, c, Mode::kPrepared), element(67, 37));
+      }
+    }
+  }
+
   void a_captured_screen_judges_each_launch() {
     cudaStream_t stream = static_cast<CudaTarget&>(suite.target()).stream();
     const Inputs inputs = make_inputs(DType::kBF16, {40, 96, 200}, Data::kNormal, random);
@@ -117,6 +143,8 @@ struct CudaCases : Trial {
 
 void CudaTarget::run_own_cases(Suite& suite) {
   suite.run(std::array{MATCHECK_CASE(CudaCases, a_host_pointer_is_refused),
+                       MATCHECK_CASE(CudaCases, tensor_cores_give_the_known_answer),
+                       MATCHECK_CASE(CudaCases, tensor_cores_clear_right_rows_and_no_others),
                        MATCHECK_CASE(CudaCases, a_captured_screen_judges_each_launch),
                        MATCHECK_CASE(CudaCases,
                                      a_capture_survives_a_waiting_check_and_the_end_of_a_context)},
