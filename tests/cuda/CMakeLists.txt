@@ -48,7 +48,8 @@ target_compile_definitions(matcheck_cuda_selftest PRIVATE MATCHECK_VERSION="${PR
 target_link_libraries(matcheck_cuda_selftest PRIVATE matcheck_cuda_target)
 matcheck_add_warnings(matcheck_cuda_selftest)
 
-add_executable(matcheck_cuda_tests capture_test.cpp cuda_test.cpp stand_in_test.cpp)
+add_executable(matcheck_cuda_tests capture_test.cpp cuda_test.cpp monitor_test.cpp
+                                   stand_in_test.cpp tensor_core_test.cpp)
 set_target_properties(matcheck_cuda_tests PROPERTIES UNITY_BUILD ON)
 target_include_directories(matcheck_cuda_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(matcheck_cuda_tests PRIVATE -Og)
@@ -62,8 +63,9 @@ function(matcheck_add_cuda_test name)
 endfunction()
 set(selftest matcheck_cuda_selftest --backend cuda)
 matcheck_add_cuda_test(runtime matcheck_cuda_tests --gtest_brief=1)
-# The whole suite takes five minutes here, so these are samples of it.
-foreach(group comparisons operations resources this_device)
+# The whole suite takes three minutes here, so these are samples of it.
+foreach(group comparisons monitors operations quantized_weights resources row_shares sensitivity
+              this_device)
   matcheck_add_cuda_test(${group} ${selftest} --device 1 --filter ${group}/)
 endforeach()
 matcheck_add_cuda_test(bf16 ${selftest} --filter /bf16_to_bf16)
