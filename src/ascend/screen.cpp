@@ -16,10 +16,8 @@ Samples weigh_whole_rows(Sums& sums, const rules::SampleRules& rules, JobArrays 
   arrays.a = first_products(arrays.a);
   arrays.c = first_products(arrays.c);
   if (arrays.bias) arrays.bias = first_products(*arrays.bias);
-  // The last rows are often padding, which would show nothing.
-  const std::int64_t rows = arrays.c.shape[1];
-  return weigh(sums, rules, arrays, {0, rows > 1 ? 2 : 1, ceil_div(rows, 2)},
-               {0, arrays.b.shape[2]}, swapped(arrays.b, 1, 2));
+  return weigh(sums, rules, arrays, usual_whole_rows(arrays.c.shape[1]), {0, arrays.b.shape[2]},
+               swapped(arrays.b, 1, 2));
 }
 
 /// A large bias may hide the product.

@@ -25,8 +25,8 @@ struct CudaOptions {
 
 /// A context for one device and stream. No call leaves the thread's current device changed.
 ///
-/// `enqueue_verify`, `enqueue_compare` and `asum_into` can be captured in a graph. Launch it on
-/// this stream, and keep the Pending for as long as the graph.
+/// `enqueue_verify`, `enqueue_compare`, `asum_into` and a Monitor's queued calls can be captured in
+/// a graph. Launch it on this stream, and keep the Pending or the Monitor for as long as the graph.
 Result<Context> cuda_context(const CudaOptions& cuda = {}, const ContextOptions& options = {});
 
 }  // namespace matcheck
