@@ -86,7 +86,13 @@ kernels::Source source_of(const Matrix& x) {
 
 std::int64_t row_threads_for(const Matrix& x) {
   // Eight threads of four rows each read 64 bytes of a 16-bit column.
-  return x.has_contiguous_columns() && !x.has_contiguous_rows() && x.rows >= 32 ? 8 : 1;
+  constexpr std::int64_t kAcross = 8;
+  const bool leaves_threads_idle =
+      2 * x.columns <= std::int64_t{kernels::kThreads} * kernels::kChunk;
+  const bool is_by_columns = x.has_contiguous_columns() && !x.has_contiguous_rows();
+  return (is_by_columns || leaves_threads_idle) && x.rows >= kAcross * kernels::kThreadRows
+             ? kAcross
+             : 1;
 }
 
 std::string_view KernelRuntime::unsupported_reason(DType dtype, JobKind kind) const noexcept {
@@ -102,14 +108,19 @@ Status KernelRuntime::screen(std::span<const ScreenJob> jobs, Sender& sender,
   while (!jobs.empty()) {
     const Workspace::Scope scope(workspace);
     const DType dtype = jobs.front().dtype;
-    ScreenLaunches launches(dtype, device().kind != DeviceKind::kOpenCl, workspace);
+    ScreenLaunches launches(dtype, *this, workspace);
     for (; !jobs.empty() && jobs.front().dtype == dtype && launches.has_room();
          jobs = jobs.subspan(1))
       MATCHECK_TRY(launches.add(jobs.front()));
-    const Result<std::vector<KernelLaunch>> planned = launches.finish(sender);
-    MATCHECK_TRY(planned.status());
-    for (const KernelLaunch& next : *planned) MATCHECK_TRY(launch(next));
+    MATCHECK_TRY(launch_all(launches, sender));
   }
+  return {};
+}
+
+Status KernelRuntime::launch_all(ScreenLaunches& launches, Sender& sender) noexcept {
+  const Result<std::vector<KernelLaunch>> planned = launches.finish(sender);
+  MATCHECK_TRY(planned.status());
+  for (const KernelLaunch& next : *planned) MATCHECK_TRY(launch(next));
   return {};
 }
 
