@@ -213,12 +213,11 @@ void DeviceSession::zero(const Matrix& bytes, Stream& stream) noexcept {
 }
 
 const std::byte* DeviceSession::download(std::string_view name, const TensorView& bytes,
-                                         Stream& stream) noexcept {
+                                         std::string_view reason, Stream& stream) noexcept {
   admit(name, bytes, stream);
   const std::byte* first = nullptr;
   attempt(stream, [&] {
-    return on_host({bytes.data, bytes.offset_bytes, DType::kU8, 1, bytes.shape[0], 0, 1},
-                   "quantised values, which only the host decodes",
+    return on_host({bytes.data, bytes.offset_bytes, DType::kU8, 1, bytes.shape[0], 0, 1}, reason,
                    [&](const Matrix& copy) { first = copy.at(0, 0); });
   });
   return first;

@@ -57,6 +57,7 @@ class DeviceSession final : public Session, private Sender {
                                                      Stream& stream) noexcept override;
   void zero(const Matrix& bytes, Stream& stream) noexcept override;
   [[nodiscard]] const std::byte* download(std::string_view name, const TensorView& bytes,
+                                          std::string_view reason,
                                           Stream& stream) noexcept override;
   [[nodiscard]] std::shared_ptr<const void> store(std::span<const std::byte> bytes,
                                                   Stream& stream) noexcept override;

@@ -29,6 +29,9 @@ struct OperandState {
   Preparation preparation = Preparation::kNone;
   /// The tensor's memory may be gone; its shape, dtype and device still hold.
   bool detached = false;
+  /// The options that a convolution's weight was prepared with.
+  bool is_prepared_transposed = false;
+  std::int32_t prepared_groups = 0;
   SharedBlock checksums = {};
   /// Which of their matrices a check is at, if the weights are several.
   std::int64_t part = 0;

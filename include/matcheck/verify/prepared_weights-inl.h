@@ -8,6 +8,7 @@
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/core/detail/scratch.h"
 #include "matcheck/verify/detail/lower/call_rules.h"
+#include "matcheck/verify/detail/lower/convolution.h"
 #include "matcheck/verify/detail/lower/quantized_copies.h"
 #include "matcheck/verify/detail/sum/device_checksums.h"
 #include "matcheck/verify/detail/sum/summer.h"
@@ -51,6 +52,8 @@ struct WeightParts {
   BatchedMatrix b;
   /// A row for each part.
   std::optional<BatchedMatrix> bias;
+  /// What `b` gathers, if it does.
+  Patches* filters = nullptr;
 };
 
 /// Makes the checksums of a part, and copies its sentinels.
@@ -109,7 +112,7 @@ inline Result<PreparedWeights> prepare_parts(Preparation preparation, const Argu
       if (all == nullptr) continue;
       PreparedChecksums& prepared = *new (all + part) PreparedChecksums();
       static_cast<Checksums&>(prepared) = checksums;
-      prepared.b = parts.b.at(part, geometry.batch);
+      if (parts.b.first.is_in_memory()) prepared.b = parts.b.at(part, geometry.batch);
       prepared.sentinels = copy.transposed();
     }
   });
@@ -124,12 +127,15 @@ inline Result<PreparedWeights> prepare_parts(Preparation preparation, const Argu
     scratch = Encoder::Scratch(arena, geometry.k, geometry.n, probe.groups);
     encoding = Encoding(arena, *all, /*has_factors=*/false);
     if (quantized != nullptr) queue.stream().tiles = TileScratch(arena, geometry.k, probe.groups);
+    if (parts.b.first.source == Source::kPatches)
+      queue.stream().tiles = TileScratch(arena, geometry.k, probe.groups, tensor.dtype);
   }));
 
   Problem problem = {.b = parts.b};
   problem.b.first.bind(quantized);
   QuantizedCopies copies;
   copies.read_on_host(problem, queue);
+  if (parts.filters != nullptr) read_on_host(*parts.filters, problem.b.first, queue);
   MATCHECK_TRY(queue.status());
   for (std::int64_t part = 0; part < count; ++part) {
     std::optional<BiasHint> hint;
@@ -183,6 +189,35 @@ inline Result<PreparedWeights> prepare(bool is_linear, const Operand& operand,
   return prepare_parts(preparation, weights, state, parts, options, context);
 }
 
+inline Result<PreparedWeights> prepare_filters(OperandState state,
+                                               const ConvolutionOptions& convolution,
+                                               PrepareOptions options, Context& context) noexcept {
+  const std::string_view call = preparer_of(Preparation::kForConvolution);
+  const TensorView tensor = state.tensor;
+  const Argument weight = {"weight", tensor};
+  MATCHECK_TRY(check_weights(call, weight, state));
+  MATCHECK_TRY(check_filter(call, weight, state, convolution));
+  MATCHECK_TRY(check_is_real(call, weight));
+  MATCHECK_TRY(check_work(call, static_cast<double>(element_count(tensor.shape))));
+  const FilterShape shape(tensor.shape, convolution);
+  const std::int64_t channels = shape.groups * shape.outputs;
+  MATCHECK_TRY(check_bias_hint(call, options, channels, tensor.device));
+  Patches filters = filters_of(tensor, convolution);
+  WeightParts parts = {{.batch = {shape.groups}, .n = shape.outputs, .k = shape.depth()},
+                       filter_matrices(filters, shape),
+                       std::nullopt,
+                       &filters};
+  if (options.bias) {
+    const Matrix row = as_output(*options.bias, {.n = channels}).first;
+    parts.bias = {row.take_columns(0, shape.outputs), {shape.outputs * row.column_stride_bytes}};
+  }
+  if (!options.groups) options.groups = default_checksums(shape.outputs, tensor.device.kind);
+  state.is_prepared_transposed = convolution.transposed;
+  state.prepared_groups = static_cast<std::int32_t>(convolution.groups);
+  return prepare_parts(Preparation::kForConvolution, weight, std::move(state), parts, options,
+                       context);
+}
+
 }  // namespace matcheck::detail::inline MATCHECK_MODE
 
 namespace matcheck::inline MATCHECK_MODE {
@@ -210,11 +245,11 @@ MATCHECK_API Result<PreparedWeights> prepare_linear(const Operand& weight,
   return prepare_linear(weight, options, context);
 }
 
-MATCHECK_API Result<PreparedWeights> prepare_convolution(const Operand& /*weight*/,
-                                                         const ConvolutionOptions& /*convolution*/,
-                                                         const PrepareOptions& /*options*/,
-                                                         Context& /*context*/) noexcept {
-  return detail::invalid("prepare_convolution", "it has no lowering; expected another operation");
+MATCHECK_API Result<PreparedWeights> prepare_convolution(const Operand& weight,
+                                                         const ConvolutionOptions& convolution,
+                                                         const PrepareOptions& options,
+                                                         Context& context) noexcept {
+  return detail::prepare_filters(weight.detail_state(), convolution, options, context);
 }
 
 MATCHECK_API Result<PreparedWeights> prepare_convolution(const Operand& weight,

@@ -260,6 +260,16 @@ void bind_monitor(nb::module_& module) {
             }));
           },
           "name"_a, "weights"_a, "is_linear"_a, "bias"_a.none(), "context"_a)
+      .def(
+          "prepare_convolution",
+          [](Monitor& self, std::string_view name, const View& weight, const nb::dict& layout,
+             const View* bias, Context& context) {
+            const ConvolutionOptions options = convolution_options(layout);
+            value_of(without_gil([&] {
+              return self.add_convolution(name, weight.tensor, options, context, tensor_of(bias));
+            }));
+          },
+          "name"_a, "weight"_a, "layout"_a, "bias"_a.none(), "context"_a)
       .def("check", check_layer, "layer"_a, "product"_a, "is_prepared"_a, "output"_a,
            "usual_arithmetic"_a.none(), "context"_a)
       .def("refuse",

@@ -1,3 +1,73 @@
-"""The description of a convolution."""
+"""The description of a convolution, and its prepared weights."""
 
-convolution = prepare_convolution = None
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from matcheck import _core
+from matcheck._operations import Operation, Weights, operand
+from matcheck._options import PrepareOptions
+from matcheck._prepared import PreparedWeights
+from matcheck._tensors import Tensor, require_tensor, view, view_if_given
+
+Spacing: TypeAlias = int | Sequence[int]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Convolution(Operation):
+    options: dict[str, object]
+
+    def _lower(self) -> _core.Product:
+        views = view("input", self.a), operand("weight", self.b), view_if_given("bias", self.bias)
+        return _core.make_convolution(views, dict(self.options))
+
+
+def convolution(
+    input: Tensor,
+    weight: Weights,
+    bias: Tensor | None = None,
+    *,
+    stride: Spacing = 1,
+    padding: Spacing = 0,
+    dilation: Spacing = 1,
+    groups: int = 1,
+    transposed: bool = False,
+    output_padding: Spacing = 0,
+) -> Operation:
+    """PyTorch's `conv1d` to `conv3d`, or with `transposed` its `conv_transpose1d` to `3d`.
+
+    `weight` may come from `prepare_convolution`.
+    """
+    require_tensor("input", input)
+    if not isinstance(weight, PreparedWeights):
+        require_tensor("weight", weight)
+    options: dict[str, object] = {
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "groups": groups,
+        "transposed": transposed,
+        "output_padding": output_padding,
+    }
+    return Convolution("convolution", input, weight, bias, options=options)
+
+
+def prepare_convolution(
+    weight: Tensor,
+    *,
+    bias: Tensor | None = None,
+    groups: int = 1,
+    transposed: bool = False,
+    checksum_groups: int | None = None,
+    seed: int | None = None,
+    probe: Literal["random", "row_sum"] | None = None,
+    activation_rms: float | None = None,
+) -> PreparedWeights:
+    """Prepares `weight` for convolutions with these `groups`. Pass a `bias` with huge entries.
+
+    `checksum_groups` is what the other functions call `groups`.
+    """
+    options = PrepareOptions(
+        groups=checksum_groups, seed=seed, probe=probe, activation_rms=activation_rms
+    )
+    return PreparedWeights(weight, {"groups": groups, "transposed": transposed}, bias, options)

@@ -14,11 +14,20 @@ class PreparedWeights:
     Prepare the matrix again after changing it on purpose: any change looks like corruption.
     """
 
-    def __init__(self, weights: Any, is_linear: bool, bias: Tensor | None, options: PrepareOptions):
-        source = view("weight" if is_linear else "b", weights)
-        self._prepared = _core.prepare(
-            source, is_linear, view_if_given("bias", bias), options, context_for(weights, source)
-        )
+    def __init__(
+        self,
+        weights: Any,
+        layout: bool | dict[str, object],
+        bias: Tensor | None,
+        options: PrepareOptions,
+    ):
+        """`layout` is whether the weights are a linear layer's, or a convolution's options."""
+        source = view("b" if layout is False else "weight", weights)
+        rest = view_if_given("bias", bias), options, context_for(weights, source)
+        if isinstance(layout, dict):
+            self._prepared = _core.prepare_convolution(source, layout, *rest)
+        else:
+            self._prepared = _core.prepare(source, layout, *rest)
         self._storage: Any = weights.untyped_storage() if is_torch(weights) else None
         self._address = None if self._storage is None else self._storage.data_ptr()
         self._detached = False

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "matcheck/backend/detail/host_kernels.h"
@@ -12,21 +13,33 @@
 
 namespace matcheck::detail {
 
-/// Where a host backend decodes quantised matrices.
+/// Where a host backend makes the tiles of matrices that are not in memory.
 struct TileScratch {
   /// 256 KiB, which stays in the second-level cache.
   static constexpr std::int64_t kValues = 1 << 16;
   /// Each line of codes costs a cache miss and some divisions, so tiles are few lines, and long.
   static constexpr std::int64_t kLines = 32;
   static constexpr std::int64_t kLineLength = kValues / kLines;
+  /// Memory feeds about this many threads.
+  static constexpr int kMostSlots = 8;
 
   TileScratch() noexcept = default;
-  TileScratch(Arena& arena, std::int64_t k, int groups) noexcept
-      : values(arena.take<float>(std::max(kValues, k))),
+  /// With `gathered`, the dtype of any patches, there is room for threads and for whole vectors of
+  /// rows, unless the rows are very long.
+  TileScratch(Arena& arena, std::int64_t k, int groups,
+              std::optional<DType> gathered = std::nullopt) noexcept
+      : slots(gathered && k <= kValues / 4 ? kMostSlots : 1),
+        slot_values(std::max(kValues, slots > 1 ? k * Matrix::kLinePadding : k)),
+        slot_bytes(slot_values * size_bytes(gathered == DType::kF64 ? DType::kF64 : DType::kF32)),
+        values(arena.take<std::byte>(slots, slot_bytes)),
         sums(arena.take<double>(std::max(kLineLength, kLines * groups))),
         norms(arena.take<double>(std::max(kLineLength, kLines * groups))) {}
 
-  float* values = nullptr;
+  /// Each holds one tile.
+  int slots = 0;
+  std::int64_t slot_values = 0;
+  std::int64_t slot_bytes = 0;
+  std::byte* values = nullptr;
   double* sums = nullptr;
   double* norms = nullptr;
 };

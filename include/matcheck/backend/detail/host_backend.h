@@ -11,7 +11,7 @@
 
 #include "matcheck/backend/detail/backend.h"
 #include "matcheck/backend/detail/host_tasks.h"
-#include "matcheck/backend/detail/quantized_jobs.h"
+#include "matcheck/backend/detail/tiled_jobs.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/decode.h"
 #include "matcheck/core/detail/encode.h"
@@ -66,7 +66,7 @@ class HostBackend final : public Backend {
   }
 
   void recompute(const RecomputeJob& job, Stream& stream) noexcept override {
-    if (job.b.is_quantized()) return QuantizedJobs(*this, stream).recompute(job);
+    if (!job.b.is_in_memory()) return TiledJobs(*this, stream).recompute(job);
     // A few rows wait for memory, so they read B in long runs. Many need their sums in the cache.
     const std::int64_t wanted = job.b.has_contiguous_rows() && job.a_rows < 8 ? 960 : 96;
     // An interruption waits for a task, which this many terms keep under a tenth of a second.
@@ -83,7 +83,7 @@ class HostBackend final : public Backend {
   }
 
   void magnitudes(const MagnitudeJob& job, Stream& stream) noexcept override {
-    if (job.x.is_quantized()) return QuantizedJobs(*this, stream).magnitudes(job);
+    if (!job.x.is_in_memory()) return TiledJobs(*this, stream).magnitudes(job);
     in_tasks(job.x.rows, rows_per_task(job.x), stream, [&](std::int64_t first, std::int64_t count) {
       kernels_.magnitudes({job.x.take_rows(first, count), job.sums + first, job.maxima + first});
     });
@@ -102,14 +102,12 @@ class HostBackend final : public Backend {
   }
 
   void fetch(const Matrix& x, double* values, Stream& stream) noexcept override {
-    if (x.is_quantized()) return QuantizedJobs(*this, stream).fetch(x, values);
+    if (!x.is_in_memory()) return TiledJobs(*this, stream).fetch(x, values);
     kernels_.fetch(x, values);
   }
 
   void fetch_bytes(const Matrix& x, std::byte* bytes, Stream& stream) noexcept override {
-    if (x.is_quantized()) {
-      return QuantizedJobs(*this, stream).fetch(x, reinterpret_cast<float*>(bytes));
-    }
+    if (!x.is_in_memory()) return TiledJobs(*this, stream).fetch_bytes(x, bytes);
     switch (size_bytes(x.dtype)) {
       case 1:
         return copy_elements<1>(x, bytes);
@@ -139,11 +137,11 @@ class HostBackend final : public Backend {
   }
 
   static bool is_one_task(const Batch& batch, const Matrix& x) noexcept {
-    return batch.count == 1 && !x.is_quantized() && (x.rows == 1 || x.rows <= rows_per_task(x));
+    return batch.count == 1 && x.is_in_memory() && (x.rows == 1 || x.rows <= rows_per_task(x));
   }
 
   void project_one(const ProjectJob& job, Stream& stream) noexcept {
-    if (job.x.is_quantized()) return QuantizedJobs(*this, stream).project(job);
+    if (!job.x.is_in_memory()) return TiledJobs(*this, stream).project(job);
     const std::int64_t at_once = rows_per_task(job.x);
     if (job.x.rows <= at_once) return project_rows(job);
     // Each task has column sums of its own, so with those there are few tasks, and long.
@@ -161,7 +159,7 @@ class HostBackend final : public Backend {
   }
 
   void apply_one(const ApplyJob& job, Stream& stream) noexcept {
-    if (job.a.is_quantized()) return QuantizedJobs(*this, stream).apply(job);
+    if (!job.a.is_in_memory()) return TiledJobs(*this, stream).apply(job);
     const std::int64_t per_task = rows_per_task(job.a);
     if (job.a.rows <= per_task) return apply_rows(job);
     in_tasks(job.a.rows, per_task, stream, [&](std::int64_t first, std::int64_t count) {

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <numeric>
 
+#include "matcheck/backend/detail/backend.h"
 #include "matcheck/backend/detail/split_rows.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/float_environment.h"
@@ -48,7 +49,7 @@ void in_tasks(std::int64_t total, std::int64_t per_task, const Stream& stream,
 template <class Job, class Run>
 MATCHECK_RARE void for_each_matrix(const Job& job, const Matrix& x, Stream& stream,
                                    const Run& run) noexcept {
-  const std::int64_t per_task = x.is_quantized() ? 0 : kTaskElements / (x.rows * x.columns + 1);
+  const std::int64_t per_task = x.is_in_memory() ? kTaskElements / (x.rows * x.columns + 1) : 0;
   in_tasks(job.batch.count, per_task > 0 ? per_task : job.batch.count, stream,
            [&](std::int64_t first, std::int64_t count) {
              Stream serial = {.progress = stream.progress};

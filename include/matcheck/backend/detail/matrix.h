@@ -10,12 +10,23 @@
 
 namespace matcheck::detail {
 
-/// What the elements of a quantised Matrix are.
+struct Patches;
+
+/// Where the elements of a Matrix come from. All but those in memory are made on the host, a tile
+/// at a time.
+enum class Source : std::uint8_t {
+  kMemory,
+  /// `base` is a QuantizedState, and the addresses are those of its as_decoded().
+  kQuantized,
+  /// `base` is a Patches.
+  kPatches,
+};
+
+/// What a Matrix that is not in memory shows.
 enum class Aspect : std::uint8_t {
-  /// Not quantised.
-  kPlain,
   kValues,
-  /// The size of what zero point and offset add to a value.
+  /// The size of what a kernel may add to a value and take away again: its zero point and offset,
+  /// or the inputs around a patch.
   kOffsets,
   /// The smallest distance between two values.
   kSteps,
@@ -35,8 +46,8 @@ struct Matrix {
   std::int64_t column_stride_bytes = 0;
   /// Marks our own host memory among a device's tensors.
   bool is_on_host = false;
-  /// If quantised, `base` is a QuantizedState and the addresses are those of its as_decoded().
-  Aspect aspect = Aspect::kPlain;
+  Source source = Source::kMemory;
+  Aspect aspect = Aspect::kValues;
 
   /// Vector kernels may read a line up to a multiple of this many elements.
   static constexpr std::int64_t kLinePadding = 16;
@@ -55,10 +66,13 @@ struct Matrix {
 
   [[nodiscard]] constexpr Matrix transposed() const noexcept {
     return {base,       offset_bytes, dtype, columns, rows, column_stride_bytes, row_stride_bytes,
-            is_on_host, aspect};
+            is_on_host, source,       aspect};
   }
 
-  [[nodiscard]] constexpr bool is_quantized() const noexcept { return aspect != Aspect::kPlain; }
+  [[nodiscard]] constexpr bool is_in_memory() const noexcept { return source == Source::kMemory; }
+  [[nodiscard]] constexpr bool is_quantized() const noexcept {
+    return source == Source::kQuantized;
+  }
   [[nodiscard]] const QuantizedState& quantized() const noexcept {
     return *static_cast<const QuantizedState*>(base);
   }
@@ -66,7 +80,15 @@ struct Matrix {
   constexpr void bind(const QuantizedState* state) noexcept {
     if (state == nullptr) return;
     base = state;
-    aspect = Aspect::kValues;
+    source = Source::kQuantized;
+  }
+  [[nodiscard]] const Patches& patches() const noexcept {
+    return *static_cast<const Patches*>(base);
+  }
+  /// Makes this matrix, a part of a dense one of all the patches, gather them.
+  constexpr void bind(const Patches& all) noexcept {
+    base = &all;
+    source = Source::kPatches;
   }
   [[nodiscard]] constexpr Matrix showing(Aspect other) const noexcept {
     Matrix matrix = *this;

@@ -55,6 +55,7 @@ class Session : public Backend {
   /// A host copy of contiguous bytes, which lasts until `close`. It waits, and is null on a
   /// failure.
   [[nodiscard]] virtual const std::byte* download(std::string_view name, const TensorView& bytes,
+                                                  std::string_view reason,
                                                   Stream& stream) noexcept = 0;
   /// A copy of host memory that outlives the session, and serves as a Matrix's `base`. It waits for
   /// the stream, and is null on a failure.

@@ -71,8 +71,12 @@ inline Status check_in_panels(const Check& check, Queue& queue, Context& context
       if (screens) summer.divide_scratch(arena);
       operands.divide(arena, plan.probe.groups);
       if (takes_masks) masks = MaskedRows::Scratch(arena, problem, plan.probe.groups);
-      if (problem.is_quantized())
+      if (problem.is_gathered()) {
+        queue.stream().tiles =
+            TileScratch(arena, problem.geometry.k, plan.probe.groups, problem.b.first.dtype);
+      } else if (problem.is_quantized()) {
         queue.stream().tiles = TileScratch(arena, problem.geometry.k, plan.probe.groups);
+      }
     }));
   }
   Pipeline pipeline(plan, check.options,

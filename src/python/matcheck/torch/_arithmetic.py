@@ -1,9 +1,13 @@
-"""The shortcuts that PyTorch's global settings allow its kernels."""
+"""The shortcuts that PyTorch's kernels take, or that its global settings allow them."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import torch
+
+from matcheck._convolution import Convolution
+from matcheck._operations import Operation, output_shape
 
 _backends: Any = torch.backends
 
@@ -13,8 +17,8 @@ _FIRST_A2 = 220
 _CUBE_SHORTCUTS = {1: "hf32", 2: "fp16", 3: "hf32"}
 
 
-def allowed_by_settings(x: torch.Tensor) -> str | None:
-    """None where the default for the device and dtype holds."""
+def allowed_by_settings(x: torch.Tensor, operator: str = "matmul") -> str | None:
+    """None where the default for the device and dtype holds. `operator` may also be "conv"."""
     if x.is_cuda and x.dtype is torch.float16:
         is_allowed = getattr(_backends.cuda.matmul, "allow_fp16_accumulation", False)
         return "fp16_accumulate+tensor_core+reduced_split_k" if is_allowed else None
@@ -22,7 +26,8 @@ def allowed_by_settings(x: torch.Tensor) -> str | None:
         return None
     if x.device.type == "npu":
         return _allowed_on_npu()
-    precision = _float32_precision(x.is_cuda)
+    is_conv = operator == "conv"
+    precision = _conv_precision(x.is_cuda) if is_conv else _float32_precision(x.is_cuda)
     if precision == "bf16":
         # bf16 instructions on CPUs also flush subnormals.
         return "bf16+flush_to_zero+tensor_core" if x.is_cuda else "bf16+flush_to_zero"
@@ -32,6 +37,62 @@ def allowed_by_settings(x: torch.Tensor) -> str | None:
     if precision not in ("none", "ieee", "tf32"):
         raise ValueError(f"fp32_precision is {precision!r}; expected ieee, tf32, bf16 or bfx9")
     return "tf32" if precision == "tf32" else None
+
+
+def convolution_arithmetic(operation: Operation) -> str | None:
+    """The presets for the kernel with which PyTorch computes this `matcheck.convolution`.
+
+    None where the default for the device and dtype holds. The weight must be a tensor.
+    """
+    x, weight = operation.a, operation.b
+    if not (
+        isinstance(operation, Convolution)
+        and isinstance(x, torch.Tensor)
+        and isinstance(weight, torch.Tensor)
+    ):
+        raise TypeError("expected a convolution of PyTorch's tensors, with an unprepared weight")
+    kernel = _convolution_kernel(x, weight, operation)
+    presets = [allowed_by_settings(x, "conv")]
+    if x.device.type == "npu" and x.dtype is torch.float32:
+        presets.append("hf32" if sys.modules["torch_npu"].npu.conv.allow_hf32 else None)
+    if kernel.startswith("SlowTranspose") and x.dtype.itemsize == 2:
+        # Naming a preset replaces the device's default.
+        presets += ["rounded_taps", "tensor_core+reduced_split_k" if x.is_cuda else None]
+    # The libraries of GPUs choose for themselves. Under TF32 no allowance for Winograd is of use.
+    may_choose = kernel.startswith(("Cudnn", "Miopen")) and x.dtype.itemsize > 2
+    if kernel in ("NnpackSpatial", "Winograd3x3Depthwise") or (may_choose and not any(presets)):
+        presets.append("winograd")
+    return "+".join(filter(None, presets)) or None
+
+
+def _convolution_kernel(x: torch.Tensor, weight: torch.Tensor, operation: Convolution) -> str:
+    output_shape(operation)  # Its errors name the argument.
+    options: dict[str, Any] = operation.options
+
+    def on_axes(name: str) -> list[int]:
+        values = list(options[name]) if isinstance(options[name], Iterable) else [options[name]]
+        return values * ((weight.dim() - 2) // len(values))
+
+    select: Any = torch._C._select_conv_backend
+    backend = select(
+        x if x.dim() == weight.dim() else x[None],
+        weight,
+        operation.bias,
+        *map(on_axes, ("stride", "padding", "dilation")),
+        options["transposed"],
+        on_axes("output_padding"),
+        options["groups"],
+        None,
+    )
+    return str(backend.name)
+
+
+def _conv_precision(is_cuda: bool) -> str:
+    settings = getattr(_backends.cudnn if is_cuda else _backends.mkldnn, "conv", None)
+    own: str | None = getattr(settings, "fp32_precision", None)
+    if own is not None:
+        return own
+    return "tf32" if is_cuda and _backends.cudnn.allow_tf32 else "ieee"
 
 
 def _allowed_on_npu() -> str | None:

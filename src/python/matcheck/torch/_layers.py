@@ -13,10 +13,11 @@ from torch.utils.hooks import RemovableHandle
 
 from matcheck import _core
 from matcheck._contexts import context_for
+from matcheck._convolution import convolution
 from matcheck._operations import Operation, lower
 from matcheck._reports import Failure
 from matcheck._tensors import view, view_if_given
-from matcheck.torch._arithmetic import allowed_by_settings
+from matcheck.torch._arithmetic import allowed_by_settings, convolution_arithmetic
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -50,12 +51,13 @@ class Layer:
 
     def _check(self, operation: Operation, output: torch.Tensor, prepared: bool) -> Failure | None:
         result = view("output", output)
+        is_convolution = operation.kind == "convolution"
         return self._monitor.check(
             self._handle,
             lower(operation),
             prepared,
             result,
-            allowed_by_settings(output),
+            convolution_arithmetic(operation) if is_convolution else allowed_by_settings(output),
             context_for(output, result),
         )
 
@@ -101,23 +103,56 @@ class PreparedLayer(Layer):
         self._weight = self._original.to(dtype)
         weights = view("weight", self._weight)
         row = bias.detach().to(dtype) if bias is not None and bias.dim() == 1 else None
-        context = context_for(self._weight, weights)
-        self._monitor.prepare(
-            self._name, weights, self._is_linear, view_if_given("bias", row), context
-        )
+        self._add(weights, view_if_given("bias", row), context_for(self._weight, weights))
         self._prepared_from = source
+
+    def _add(self, weights: _core.View, bias: _core.View | None, context: _core.Context) -> None:
+        self._monitor.prepare(self._name, weights, self._is_linear, bias, context)
+
+    def _operation(self, x: torch.Tensor, bias: torch.Tensor | None, output: Any) -> Operation:
+        return Operation("linear" if self._is_linear else "matmul", x, self._weight, bias)
 
     def _after_forward(self, module: Any, args: Arguments, kwargs: Keywords, output: Any) -> None:
         failure = None
         with self._lock, self._counting_errors():
             # Under autocast, the kernel saw operands of the output's dtype.
             self._prepare(output.dtype)
-            x = (*args, *kwargs.values())[0].detach().to(output.dtype)
+            x = (args[0] if args else kwargs.get("input", next(iter(kwargs.values())))).detach()
             bias = None if module.bias is None else module.bias.detach().to(output.dtype)
-            operation = Operation("linear" if self._is_linear else "matmul", x, self._weight, bias)
+            operation = self._operation(x.to(output.dtype), bias, output)
             failure = self._check(operation, output, prepared=True)
         if failure is not None:
             self._on_failure(failure)
+
+
+class ConvolutionLayer(PreparedLayer):
+    def _layout(self) -> Keywords:
+        return {"groups": self._module.groups, "transposed": self._module.transposed}
+
+    def _add(self, weights: _core.View, bias: _core.View | None, context: _core.Context) -> None:
+        self._monitor.prepare_convolution(self._name, weights, self._layout(), bias, context)
+
+    def _operation(self, x: torch.Tensor, bias: torch.Tensor | None, output: Any) -> Operation:
+        module = self._module
+        options = {"stride": module.stride, "dilation": module.dilation, **self._layout()}
+        if isinstance(module.padding, str) or module.padding_mode != "zeros":
+            mode = "constant" if module.padding_mode == "zeros" else module.padding_mode
+            x = nn.functional.pad(x, module._reversed_padding_repeated_twice, mode)
+        else:
+            options["padding"] = module.padding
+        if module.transposed:
+            # The call may have asked for an output size of its own.
+            options["output_padding"] = [
+                output.shape[axis] - (x.shape[axis] - 1) * stride + 2 * padding - span - 1
+                for axis, stride, padding, span in zip(
+                    range(-len(module.stride), 0),
+                    module.stride,
+                    module.padding,
+                    (d * (k - 1) for d, k in zip(module.dilation, module.kernel_size, strict=True)),
+                    strict=True,
+                )
+            ]
+        return convolution(x, self._weight, bias, **options)
 
 
 class TracedLayer(Layer):
@@ -146,14 +181,24 @@ class TracedLayer(Layer):
     def _after_product(self, kind: str, args: Arguments, kwargs: Keywords, output: Any) -> None:
         failure = None
         with self._counting_errors():
-            tensors = (*args[1:], args[0]) if kind in ("addmm", "baddbmm") else args
-            operation = Operation(kind, *tensors, **kwargs)
-            failure = self._check(operation, output, prepared=False)
+            failure = self._check(_dispatched(kind, args, kwargs), output, prepared=False)
         if failure is not None:
             self._on_failure(failure)
 
 
 _PRODUCTS = {getattr(torch.ops.aten, kind).default: kind for kind in _core.OPERATIONS}
+_PRODUCTS[torch.ops.aten.convolution.default] = "convolution"
+_CONVOLUTIONS = tuple(
+    getattr(nn, f"{kind}{rank}d") for kind in ("Conv", "ConvTranspose") for rank in (1, 2, 3)
+)
+
+
+def _dispatched(kind: str, args: Arguments, kwargs: Keywords) -> Operation:
+    if kind == "convolution":
+        names = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
+        return convolution(*args[:3], **dict(zip(names, args[3:], strict=True)))
+    tensors = (*args[1:], args[0]) if kind in ("addmm", "baddbmm") else args
+    return Operation(kind, *tensors, **kwargs)
 
 
 class _Tracer(TorchDispatchMode):
@@ -173,19 +218,25 @@ class _Tracer(TorchDispatchMode):
 
 
 def kind_of_layer(module: nn.Module) -> type[Layer] | None:
-    """None for a module that is no linear layer."""
+    """None for a module that is no linear layer or convolution."""
     if isinstance(module, nn.MultiheadAttention):
         return TracedLayer
     # GPT-2 and its kin keep their weights transposed, in a class called Conv1D.
     base = next((kind for kind in type(module).__mro__ if _is_linear_class(kind)), None)
     if base is None:
-        is_packed = type(module).__name__ == "Linear" and hasattr(module, "_packed_params")
+        names = ("Linear", *(kind.__name__ for kind in _CONVOLUTIONS))
+        is_packed = type(module).__name__ in names and hasattr(module, "_packed_params")
         return Layer if is_packed else None
     is_plain = getattr(module.forward, "__func__", None) is base.forward
     is_plain = is_plain and not parametrize.is_parametrized(module)
-    return PreparedLayer if is_plain else TracedLayer
+    if base not in _CONVOLUTIONS:
+        return PreparedLayer if is_plain else TracedLayer
+    # Subclasses also change this step, and the older weight_norm makes a new weight in each call.
+    is_plain = is_plain and type(module)._conv_forward is base._conv_forward
+    is_plain = is_plain and isinstance(module.weight, nn.Parameter)
+    return ConvolutionLayer if is_plain else TracedLayer
 
 
 def _is_linear_class(kind: type) -> TypeGuard[type[nn.Module]]:
     is_conv1d = kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.")
-    return kind is nn.Linear or is_conv1d
+    return kind is nn.Linear or kind in _CONVOLUTIONS or is_conv1d

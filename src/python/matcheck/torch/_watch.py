@@ -45,7 +45,7 @@ class Watch:
             cleanup.callback(self._layers.clear)
             self._attach(cleanup)
             if not self._layers:
-                raise ValueError("the model has no linear layer that hooks can reach")
+                raise ValueError("the model has no linear layer or convolution that hooks can reach")
             cleanup.callback(register_optimizer_step_post_hook(self._after_step).remove)
             self._cleanup = cleanup.pop_all()
         return self
@@ -133,9 +133,9 @@ def watch(
     on_failure: Callable[[Failure], None] | None = None,
     **options: Unpack[MonitorOptions],
 ) -> Watch:
-    """Checks each linear layer that runs in a `with` block, then prints a table unless `quiet`.
+    """Checks each linear layer and convolution that runs in a `with` block.
 
-    It changes no output. `rate` and `overhead_budget` sample the calls. `on_failure` runs inside
-    the model's call, so raising there stops it.
+    It changes no output, and ends with a table unless `quiet`. `rate` and `overhead_budget` sample
+    the calls. `on_failure` runs inside the model's call, so raising there stops it.
     """
     return Watch(model, quiet, on_failure, options)

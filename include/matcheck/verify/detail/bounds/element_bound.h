@@ -25,6 +25,8 @@ struct SumProfile {
   double runs = 0;
   /// How far the mean partial sum lies beyond the reach of a random walk.
   double trend = 0;
+  /// Over the taps of a convolution: the sum of |their parts| and of |the running sums of those|.
+  double taps = 0;
   /// What flushed or underflowing factors may lose.
   double lost = 0;
   /// The magnitudes are these times 2^exponent, which lets f64 sums leave the range of a double.
@@ -88,7 +90,10 @@ class ElementBound {
     const double reduction_unit = shards > 1 ? gamma(shards, p.output_unit) : 0;
     // A kernel that starts from the bias rounds it with every term.
     const double bias_roundings = (k > 0 ? k + 2 : 0) + (p.scales_bias() ? 2 : 0);
-    bias_unit_ = gamma(bias_roundings, u) + reduction_unit;
+    // Each tap's part is rounded once, and then in the additions after it.
+    if (p.tap_unit > 0)
+      taps_unit_ = std::expm1(p.product.convolution.live_taps * std::log1p(p.tap_unit));
+    bias_unit_ = gamma(bias_roundings, u) + reduction_unit + taps_unit_;
     const bool is_running = p.bound == Bound::kRunning;
     units_ = {.partials = is_running ? u : 0,
               .terms = is_running ? u + p.run_unit + p.input_unit : worst,
@@ -124,6 +129,13 @@ class ElementBound {
       bias_in_parts = std::min(parts_unit_, kMeanRoundingsInParts * p.partial_unit);
     }
     error += in_parts;
+    if (taps_unit_ > 0) {
+      const double in_taps = taps_unit_ * sum.terms;
+      error +=
+          taps_unit_ * error + (bound == Bound::kRunning
+                                    ? std::min(in_taps, p.tap_unit * (1 + taps_unit_) * sum.taps)
+                                    : in_taps);
+    }
     error += units_.outside * (sum.terms + error);
     const double rounding = scaled_product(alpha, error, sum.exponent);
     const double lost = sum.lost == 0 ? 0 : scaled_product(alpha, sum.lost, sum.exponent);
@@ -177,6 +189,7 @@ class ElementBound {
     sum.partials = 2 * precision_.depth() * sum.terms;
     sum.runs = precision_.run_length * sum.terms;
     sum.peak = sum.trend = sum.terms;
+    sum.taps = precision_.product.convolution.live_taps * sum.terms;
     sum.lost = std::min(sum.lost, sum.terms);
     // An element may be cleared by a plain sum of doubles, whose own error counts beside f64's.
     const double own = precision_.product.output == DType::kF64 ? 2 : 1;
@@ -221,6 +234,7 @@ class ElementBound {
   Precision precision_;
   SummationUnits units_;
   double parts_unit_ = 0;
+  double taps_unit_ = 0;
   double bias_unit_;
 };
 

@@ -61,7 +61,10 @@ class NoiseModel {
                  {.terms = static_cast<double>(quantized.term_roundings),
                   .product = static_cast<double>(quantized.term_roundings - quantized.factors)});
     add_rounding(p.accumulator_unit, {.offsets = quantized.offset_roundings / 2});
-    add_rounding(p.offset_unit, {.offsets = 2});
+    add_rounding(p.offset_unit, {.offsets = p.transform_gain > 0 ? p.transform_roundings : 2});
+    // The taps of a convolution are added like the parts of ranks.
+    const double taps = p.product.convolution.live_taps;
+    add_rounding(p.tap_unit, {.terms = 1 + taps / 2, .product = 1 + taps / 3, .bias = taps});
 
     // A partial sum is a random walk tied to the product: its mean square over k is
     // terms^2 / 2 + product^2 / 3. A kernel that starts from the bias carries that all the way.

@@ -11,6 +11,7 @@
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/float_format.h"
 #include "matcheck/core/detail/strict_math.h"
+#include "matcheck/verify/detail/bounds/convolution_facts.h"
 #include "matcheck/verify/detail/bounds/quantized_facts.h"
 #include "matcheck/verify/options.h"
 
@@ -36,6 +37,7 @@ struct ProductFacts {
   Scalars scalars;
   bool has_bias;
   QuantizedFacts quantized = {};
+  ConvolutionFacts convolution = {};
   /// The ranks whose products were stored in the output's dtype and then added in it.
   int shards = 1;
 };
@@ -62,6 +64,12 @@ struct Precision {
   /// The same for what offsets contribute, beyond the accumulator's rounding and with it.
   double offset_unit = 0;
   double offset_error = 0;
+  /// Of storing the part of one tap of a convolution, and of adding such parts.
+  double tap_unit = 0;
+  /// For Winograd's transforms, to which the inputs around a patch are offsets: the roundings of
+  /// `offset_unit` that their noise amounts to, and how much larger their values can be.
+  double transform_roundings = 0;
+  double transform_gain = 0;
 
   /// An element of A, or of B, below this may be read as zero.
   double a_flushed_below = 0;
@@ -109,7 +117,10 @@ struct Precision {
   /// mean height of a random walk is 0.53, and the worst order adds a third), so here it passes
   /// half.
   [[nodiscard]] bool is_too_coarse() const noexcept {
-    return depth() * accumulator_unit + run_length * run_unit > 0.75;
+    if (depth() * accumulator_unit + run_length * run_unit > 0.75) return true;
+    // The largest of many normal inputs is 4 rms, and a filter's L1 norm 0.8 * sqrt(K) of its L2
+    // norm.
+    return transform_gain > 0 && 3.2 * std::sqrt(depth()) * offset_error > 0.5;
   }
 };
 
@@ -218,6 +229,24 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
   if (product.shards > 1) {
     precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
     sum_underflow += 2 * product.shards * underflow_of(output, output.unit());
+  }
+  const ConvolutionFacts& convolution = product.convolution;
+  if (arithmetic.uses_winograd && convolution.taps > 0 && product.k > 0) {
+    const TransformErrors errors(convolution.transformed_axes,
+                                 precision.depth() / static_cast<double>(convolution.taps));
+    // Factors are rounded after their transforms.
+    precision.offset_unit =
+        std::max({precision.accumulator_unit, precision.run_unit, precision.input_unit / 2});
+    precision.offset_error =
+        precision.offset_unit * (bound == Bound::kRunning ? errors.allowed : errors.worst);
+    precision.transform_roundings = errors.noise_roundings;
+    precision.transform_gain = errors.overflow_gain;
+    sum_underflow *= errors.underflow_gain;
+  }
+  if (arithmetic.rounds_taps && convolution.taps > 0 && product.k > 0) {
+    precision.tap_unit = output.unit();
+    precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
+    sum_underflow += 2 * convolution.live_taps * underflow_of(output, output.unit());
   }
   // Underflow before a scaling is scaled with the rest: in the sum, in a stored product or bias.
   const double output_underflow = underflow_of(output, output.unit());

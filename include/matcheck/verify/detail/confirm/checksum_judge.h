@@ -78,7 +78,8 @@ class ChecksumJudge {
   [[nodiscard]] Doubt find_doubt(int g, const Norms& norms) const noexcept {
     const Precision& p = precision_;
     if (!is_finite(sums_.terms(row_)) || !is_finite(sums_.a_norm(row_)) ||
-        !is_finite(sums_.wanted(row_, g)) || !is_finite(norms.bias)) {
+        !is_finite(sums_.a_offset(row_)) || !is_finite(sums_.wanted(row_, g)) ||
+        !is_finite(norms.bias)) {
       return Doubt::kNonFiniteInput;
     }
     if (p.is_exact() && !sums_.has_exact_sums(row_, g)) return Doubt::kUnconfirmedSuspect;
@@ -87,7 +88,10 @@ class ChecksumJudge {
 
     // Twice the largest exact value leaves room for any rounding that is not too coarse to judge.
     const double alpha = std::abs(p.product.scalars.alpha);
-    const double unscaled_terms = norms.terms / (0 < alpha && alpha < 1 ? alpha : 1);
+    const double transformed =
+        p.transform_gain > 0 ? p.transform_gain * std::sqrt(p.depth()) * sums_.offset_terms(row_)
+                             : 0;
+    const double unscaled_terms = norms.terms / (0 < alpha && alpha < 1 ? alpha : 1) + transformed;
     const double largest_element = (p.is_exact() ? 1 : 2) * (unscaled_terms + norms.bias) /
                                    sums_.coefficients.groups[g].smallest;
     const bool sum_may_overflow = !is_within(largest_element, p.largest_sum);

@@ -37,7 +37,8 @@ struct ConfirmScratch {
     area = std::max(rows * std::min(columns, kMaxSentinels), std::min(rows, kFewRows) * columns);
     a = arena.take<double>(rows + 2, geometry.k);
     results = arena.take<double>(kResults * area + 2 * columns);
-    if (problem.is_quantized()) quantized = QuantizedTile(arena, rows, columns, area);
+    if (problem.is_quantized() || has_offsets(problem.a.first))
+      quantized = QuantizedTile(arena, rows, columns, area);
   }
 
   /// The arrays of a tile, each of `area` values.

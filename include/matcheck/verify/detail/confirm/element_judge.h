@@ -83,6 +83,7 @@ class ElementJudge {
     const bool may_be_overflow =
         p.product.input == DType::kF64 && element.exponent == 0 && !is_nan(element.terms);
     if (!(is_finite(element.bias) || is_masked(element)) || !is_finite(element.step) ||
+        (p.transform_gain > 0 && !is_finite(element.offset_terms)) ||
         !(is_finite(element.terms) || may_be_overflow)) {
       return Judgement{.doubt = Doubt::kNonFiniteInput};
     }
@@ -255,6 +256,8 @@ class ElementJudge {
       if (!p.truncates || (is_finite(most_lost) && judgement.error > most_lost + limit))
         return false;
     }
+    if (p.transform_gain > 0 && !is_within(p.transform_gain * element.offset_terms, p.largest_sum))
+      return true;
     if (is_beyond_any_overflow_of_bias(element, profile)) return false;
     const auto exceeds = [&](double magnitude, double largest) {
       const double bias = std::abs(p.product.scalars.beta * element.bias);

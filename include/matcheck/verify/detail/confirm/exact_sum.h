@@ -7,6 +7,7 @@
 #include <climits>
 #include <cmath>
 #include <cstddef>
+#include <numeric>
 #include <optional>
 #include <span>
 
@@ -28,6 +29,26 @@ inline constexpr std::array<std::size_t, 65> kLaneCounts = [] {
   }
   return counts;
 }();
+
+/// SumProfile::taps, for the larger of the forward and the reversed order.
+inline double tap_sums(std::span<const double> terms, std::size_t taps) noexcept {
+  const std::size_t channels = terms.size() / taps;
+  const double total = std::reduce(terms.begin(), terms.end());
+  double parts = 0;
+  double before = 0;
+  double forward = 0;
+  double reversed = 0;
+  for (std::size_t tap = 0; tap < taps; ++tap) {
+    const std::span<const double> run = terms.subspan(tap * channels, channels);
+    // Adding zero rounds nothing.
+    if (std::all_of(run.begin(), run.end(), [](double term) { return term == 0; })) continue;
+    const double part = std::reduce(run.begin(), run.end());
+    parts += std::abs(part);
+    reversed += std::abs(total - before);
+    forward += std::abs(before += part);
+  }
+  return parts + std::max(forward, reversed);
+}
 
 class ExactSum {
  public:
@@ -52,6 +73,7 @@ class ExactSum {
     sum.measure_ordinary_reach(b);
     sum.include_forward_and_reversed();
     sum.include_runs(static_cast<std::size_t>(precision.run_length));
+    sum.include_taps(static_cast<std::size_t>(precision.product.convolution.taps));
     return sum;
   }
 
@@ -180,6 +202,21 @@ class ExactSum {
         run.add(term, 0);
       profile_.runs += static_cast<double>(length) * (run.highest - run.lowest);
     }
+  }
+
+  /// A convolution's terms come tap by tap. Kernels also go channel by channel, or sum each tap
+  /// apart and add those parts forward or reversed.
+  void include_taps(std::size_t taps) noexcept {
+    if (taps == 0) return;
+    const std::size_t channels = terms_.size() / taps;
+    Walk by_channel;
+    Lane lane;
+    for (std::size_t channel = 0; channel < channels; ++channel) {
+      for (std::size_t k = channel; k < terms_.size(); k += channels)
+        by_channel.visit(lane.add(terms_[k], ordinary_reach_));
+    }
+    include(by_channel);
+    profile_.taps = tap_sums(terms_, taps);
   }
 
   void include(const Walk& walk) noexcept {

@@ -170,7 +170,8 @@ inline ProductFacts product_facts(const Call& call, const Problem& problem) noex
           k,
           call.scalars,
           call.reads_bias(),
-          quantized_facts(call, k, c.is_quantized() ? &c.quantized() : nullptr)};
+          quantized_facts(call, k, c.is_quantized() ? &c.quantized() : nullptr),
+          convolution_facts(call)};
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

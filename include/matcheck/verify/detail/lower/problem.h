@@ -9,6 +9,7 @@
 #include "matcheck/args/detail/call.h"
 #include "matcheck/args/detail/overlap.h"
 #include "matcheck/backend/detail/matrix.h"
+#include "matcheck/backend/detail/patches.h"
 #include "matcheck/core/detail/quantized_layout.h"
 
 namespace matcheck::detail {
@@ -34,6 +35,7 @@ struct Geometry {
 };
 
 inline bool has_offsets(const Matrix& x) noexcept {
+  if (x.source == Source::kPatches) return x.patches().x.margin > 0;
   return x.is_quantized() && has_offsets(x.quantized());
 }
 
@@ -92,6 +94,10 @@ struct Problem {
 
   [[nodiscard]] constexpr bool is_quantized() const noexcept {
     return a.first.is_quantized() || b.first.is_quantized() || c.first.is_quantized();
+  }
+
+  [[nodiscard]] constexpr bool is_gathered() const noexcept {
+    return a.first.source == Source::kPatches || b.first.source == Source::kPatches;
   }
 
   [[nodiscard]] constexpr Block block(std::int64_t position) const noexcept {

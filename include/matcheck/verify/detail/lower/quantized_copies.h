@@ -3,6 +3,7 @@
 // Only the host decodes quantised tensors, so those on a device are copied when they must be read.
 
 #include <array>
+#include <string_view>
 
 #include "matcheck/args/detail/quantized_rules.h"
 #include "matcheck/backend/detail/queue.h"
@@ -10,6 +11,18 @@
 #include "matcheck/verify/detail/lower/problem.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// Points `tensor` to a host copy of `memory`, which holds it.
+inline void move_to_host(TensorView& tensor, const TensorView& memory, std::string_view name,
+                         std::string_view reason, Queue& queue) noexcept {
+  if (is_empty(memory.shape)) return;
+  const ByteRange range = *byte_range(memory);
+  TensorView bytes = view(memory.data, DType::kU8, {range.end - range.begin}, {}, memory.device);
+  bytes.offset_bytes = range.begin;
+  tensor.data = queue.session()->download(name, bytes, reason, queue.stream());
+  tensor.offset_bytes -= range.begin;
+  tensor.device = {};
+}
 
 /// The matrices refer to this object, and the copies last as long as the queue. A failure shows in
 /// the queue's status.
@@ -35,13 +48,8 @@ class QuantizedCopies {
   }
 
   static void move_to_host(TensorView& tensor, const TensorView& memory, Queue& queue) noexcept {
-    if (is_empty(memory.shape)) return;
-    const ByteRange range = *byte_range(memory);
-    TensorView bytes = view(memory.data, DType::kU8, {range.end - range.begin}, {}, memory.device);
-    bytes.offset_bytes = range.begin;
-    tensor.data = queue.session()->download("a quantised tensor", bytes, queue.stream());
-    tensor.offset_bytes -= range.begin;
-    tensor.device = {};
+    detail::move_to_host(tensor, memory, "a quantised tensor",
+                         "quantised values, which only the host decodes", queue);
   }
 
   std::array<OptionalQuantized, 3> states_;

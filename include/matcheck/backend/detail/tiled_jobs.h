@@ -1,23 +1,27 @@
 #pragma once
 
-// Runs a host backend's jobs on a quantised matrix, one decoded tile at a time.
+// Runs a host backend's jobs on a matrix that is not in memory, one decoded or gathered tile at a
+// time.
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 
 #include "matcheck/backend/detail/backend.h"
 #include "matcheck/backend/detail/dequantize.h"
+#include "matcheck/backend/detail/host_tasks.h"
+#include "matcheck/backend/detail/patch_surroundings.h"
 #include "matcheck/core/config.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-class QuantizedJobs {
+class TiledJobs {
  public:
   /// The stream must have its `tiles`.
-  QuantizedJobs(Backend& backend, Stream& stream) noexcept
+  TiledJobs(Backend& backend, Stream& stream) noexcept
       : backend_(backend),
         kernels_(*backend.host_kernels()),
         stream_(stream),
@@ -31,6 +35,7 @@ class QuantizedJobs {
     } else {
       for (int g = 0; g < job.groups && g < job.x.columns; ++g) project_group(job, g);
     }
+    if (job.x.dtype == DType::kF64) return;
     std::transform(job.norms, job.norms + job.x.rows * job.groups, job.norms,
                    [](double squares) { return std::sqrt(squares); });
   }
@@ -38,6 +43,8 @@ class QuantizedJobs {
   void magnitudes(const MagnitudeJob& job) const noexcept {
     std::fill_n(job.sums, job.x.rows, 0.0);
     std::fill_n(job.maxima, job.x.rows, 0.0);
+    if (job.x.aspect == Aspect::kOffsets && job.x.source == Source::kPatches)
+      return find_largest_nearby(job.x, kernels_, job.maxima);
     if (job.x.aspect == Aspect::kOffsets && !job.x.quantized().format &&
         job.x.has_contiguous_rows()) {
       // Only the largest offset is ever used, and finding it needs no more than the blocks.
@@ -59,7 +66,8 @@ class QuantizedJobs {
     for_each_band(job.a, [&](const Matrix& band, std::int64_t row) {
       ApplyJob part = job.with_results_from(row);
       part.a = band;
-      backend_.apply(part, stream_);
+      Stream serial = {.progress = stream_.progress};
+      backend_.apply(part, serial);
     });
   }
 
@@ -69,27 +77,38 @@ class QuantizedJobs {
     });
   }
 
-  template <class T>
-  void fetch(const Matrix& x, T* values) const noexcept {
-    for_each_tile(x, [&](const Matrix& tile, std::int64_t first_row, std::int64_t first_column) {
+  void fetch(const Matrix& x, double* values) const noexcept {
+    for_each_tile(x, [&](const Matrix& tile, std::int64_t first, std::int64_t column) {
+      for (std::int64_t row = 0; row < tile.rows; ++row)
+        kernels_.fetch(tile.take_rows(row, 1), values + (first + row) * x.columns + column);
+    });
+  }
+
+  void fetch_bytes(const Matrix& x, std::byte* bytes) const noexcept {
+    for_each_tile(x, [&](const Matrix& tile, std::int64_t first, std::int64_t column) {
       for (std::int64_t row = 0; row < tile.rows; ++row) {
-        T* const line = values + (first_row + row) * x.columns + first_column;
-        for (std::int64_t column = 0; column < tile.columns; ++column) {
-          line[column] = read_unaligned<float>(tile.at(row, column));
-        }
+        backend_.fetch_bytes(tile.take_rows(row, 1),
+                             bytes + ((first + row) * x.columns + column) * size_bytes(x.dtype),
+                             stream_);
       }
     });
   }
 
  private:
+  static double joined_norm(double x, double y) noexcept {
+    return is_finite(x) && is_finite(y) ? std::hypot(x, y) : max_magnitude(x, y);
+  }
+
   /// Projects a tile, and adds its results to the job's from `slot` on, `step` apart.
   void add_projection(const ProjectJob& part, const ProjectJob& job, std::int64_t slot,
                       int step) const noexcept {
     backend_.project(part, stream_);
     for (std::int64_t index = 0; index < part.x.rows * part.groups; ++index, slot += step) {
       job.sums[slot] += part.sums[index];
-      // The square of a float always fits a double.
-      job.norms[slot] += part.norms[index] * part.norms[index];
+      // The square of a float always fits a double, so its root can wait.
+      const double norm = part.norms[index];
+      double& total = job.norms[slot];
+      total = part.x.dtype == DType::kF64 ? joined_norm(total, norm) : total + norm * norm;
     }
   }
 
@@ -107,7 +126,7 @@ class QuantizedJobs {
   /// A tile has few columns, and would have almost as many results if they were of all groups.
   void project_group(const ProjectJob& job, int g) const noexcept {
     const Matrix group = job.x.take_columns(g, ceil_div(job.x.columns - g, job.groups), job.groups);
-    const std::int64_t item_bytes = size_bytes(backend_.sum_dtype(DType::kF32));
+    const std::int64_t item_bytes = size_bytes(backend_.sum_dtype(job.x.dtype));
     for_each_tile(
         group,
         [&](const Matrix& tile, std::int64_t row, std::int64_t first) {
@@ -155,19 +174,37 @@ class QuantizedJobs {
       const Matrix strip = x.take_columns(column, std::min(columns, x.columns - column));
       for (std::int64_t row = 0; row < x.rows && !stream_.is_interrupted(); row += rows) {
         const Matrix tile = strip.take_rows(row, std::min(rows, x.rows - row));
-        visit(dequantize(tile, kernels_, tiles_.values), row, column);
+        visit(load(tile), row, column);
       }
     }
   }
 
-  /// Calls `visit(band, row)` for bands of whole rows, each of which has k elements.
+  /// Calls `visit(band, row)` for bands of whole rows, each of which has k elements, from as many
+  /// threads as there are slots.
   template <class Visit>
   void for_each_band(const Matrix& x, const Visit& visit) const noexcept {
-    const std::int64_t rows = std::max<std::int64_t>(TileScratch::kValues / (x.columns + 1), 1);
-    for (std::int64_t row = 0; row < x.rows && !stream_.is_interrupted(); row += rows) {
-      visit(dequantize(x.take_rows(row, std::min(rows, x.rows - row)), kernels_, tiles_.values),
-            row);
-    }
+    std::int64_t rows =
+        std::max<std::int64_t>(tiles_.slot_values / std::max<std::int64_t>(x.columns, 1), 1);
+    if (rows > Matrix::kLinePadding) rows -= rows % Matrix::kLinePadding;
+    // A task takes the first free slot, so that one thread alone keeps to one, and to its cache.
+    std::array<std::atomic<bool>, TileScratch::kMostSlots> is_taken = {};
+    in_tasks(x.rows, round_up(ceil_div(x.rows, tiles_.slots), rows), stream_,
+             [&](std::int64_t first, std::int64_t count) {
+               std::size_t slot = 0;
+               while (is_taken[slot].exchange(true, std::memory_order_acquire)) ++slot;
+               for (std::int64_t done = 0; done < count && !stream_.is_interrupted();
+                    done += rows) {
+                 const Matrix band = x.take_rows(first + done, std::min(rows, count - done));
+                 visit(load(band, static_cast<std::int64_t>(slot)), first + done);
+               }
+               is_taken[slot].store(false, std::memory_order_release);
+             });
+  }
+
+  [[nodiscard]] Matrix load(const Matrix& x, std::int64_t slot = 0) const noexcept {
+    std::byte* const values = tiles_.values + slot * tiles_.slot_bytes;
+    return x.is_quantized() ? dequantize(x, kernels_, reinterpret_cast<float*>(values))
+                            : gather(x, values);
   }
 
   Backend& backend_;
