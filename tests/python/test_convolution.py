@@ -240,7 +240,7 @@ def test_nnpack(kernel, side):
         ((1, 4, 8), (4, 6, 3), {"transposed": True, "padding": 5}, "padding is .* half of the 10"),
         ((1, 4, 8), (4, 6, 3), {"transposed": True, "output_padding": 1}, "output_padding is"),
         ((1, 4, 8), (6, 4, 3), {"bias": torch.ones(4)}, "bias .* expected \\[6\\]"),
-        ((1, 4, 8), (6, 4, 3), {"bias": torch.ones(6).double()}, "bias .* has dtype"),
+        ((1, 4, 8), (6, 4, 3), {"bias": torch.ones(6).int()}, "bias .* has dtype"),
     ],
 )
 def test_refusals_are_pytorch_s(x, weight, options, message):
