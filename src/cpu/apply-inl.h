@@ -19,20 +19,28 @@
 HWY_BEFORE_NAMESPACE();
 namespace matcheck::detail::HWY_NAMESPACE {
 
-/// A row's running totals for one band: a sum per group, then the two sums of squares.
 inline constexpr int kBandGroups = ChecksumTable::kBandGroups;
-inline constexpr int kTermSquares = kBandGroups;
-inline constexpr int kRowSquares = kBandGroups + 1;
-inline constexpr int kTotals = kBandGroups + 2;
+
+/// A row's running totals for kGroups groups of one band: the two sums of squares, then a sum per
+/// group.
+inline constexpr int kTermSquares = 0;
+inline constexpr int kRowSquares = 1;
+inline constexpr int kFirstSum = 2;
+template <int kGroups>
+inline constexpr int kTotals = kFirstSum + kGroups;
 
 /// Rows whose totals fit in registers together: AVX-512 and NEON have 32, other targets 16.
-inline constexpr int kRowsInRegisters = HWY_ARCH_ARM_A64 || HWY_MAX_BYTES >= 64 ? 2 : 1;
+template <int kGroups>
+inline constexpr int kRowsInRegisters = kGroups == 1                              ? 4
+                                        : HWY_ARCH_ARM_A64 || HWY_MAX_BYTES >= 64 ? 2
+                                                                                  : 1;
 
 /// Adds one vector of A to its totals. `table_line(line)` is the matching vector of the table.
-template <class V, class TableLine>
+template <int kGroups, class V, class TableLine>
 HWY_INLINE void accumulate(V a, const TableLine& table_line, V* totals) {
-  unrolled<kBandGroups>(
-      [&](int g) MATCHECK_SIMD_LAMBDA { totals[g] = hn::MulAdd(a, table_line(g), totals[g]); });
+  unrolled<kGroups>([&](int g) MATCHECK_SIMD_LAMBDA {
+    totals[kFirstSum + g] = hn::MulAdd(a, table_line(g), totals[kFirstSum + g]);
+  });
   const V term = hn::Mul(a, table_line(ChecksumTable::kNormLine));
   totals[kTermSquares] = hn::MulAdd(term, term, totals[kTermSquares]);
   totals[kRowSquares] = hn::MulAdd(a, a, totals[kRowSquares]);
@@ -57,13 +65,13 @@ HWY_INLINE void store_lane_sums(Vector<T>* vectors, T* sums) {
 }
 
 /// `total(index)` is one of the row's finished totals.
-template <class Total>
+template <int kGroups, class Total>
 HWY_INLINE void store_totals(const ApplyJob& job, int band, std::int64_t row, const Total& total) {
   double* const sums = job.sums + row * job.table.groups + std::int64_t{band} * kBandGroups;
-  if (job.table.groups >= kBandGroups) {
-    unrolled<kBandGroups>([&](int g) MATCHECK_SIMD_LAMBDA { sums[g] = total(g); });
+  if (job.table.groups >= kGroups) {
+    unrolled<kGroups>([&](int g) MATCHECK_SIMD_LAMBDA { sums[g] = total(kFirstSum + g); });
   } else {
-    for (int g = 0; g < job.table.groups; ++g) sums[g] = total(g);
+    for (int g = 0; g < job.table.groups; ++g) sums[g] = total(kFirstSum + g);
   }
   job.term_norms[row] = total(kTermSquares);
   job.row_norms[row] = total(kRowSquares);
@@ -84,35 +92,36 @@ HWY_INLINE void prefetch_table(const T* block) {
 
 /// Adds the columns [first, end) of kRowsInRegisters rows to their totals. `ahead_bytes` leads from
 /// a row to what is read next.
-template <DType kType, class T>
+template <DType kType, int kGroups, class T>
 HWY_INLINE void apply_slice(const Matrix& a, std::int64_t row, std::int64_t first, std::int64_t end,
                             const T* table, double scale, std::int64_t ahead_bytes,
-                            Vector<T> (*row_totals)[kTotals]) {
+                            Vector<T> (*row_totals)[kTotals<kGroups>]) {
   constexpr std::int64_t kDepth = ChecksumTable::kBlockDepth;
   const Tag<T> d;
-  const std::byte* lines[kRowsInRegisters];
-  Vector<T> totals[kRowsInRegisters][kTotals];
-  unrolled<kRowsInRegisters>([&](int r) MATCHECK_SIMD_LAMBDA {
+  const std::byte* lines[kRowsInRegisters<kGroups>];
+  Vector<T> totals[kRowsInRegisters<kGroups>][kTotals<kGroups>];
+  unrolled<kRowsInRegisters<kGroups>>([&](int r) MATCHECK_SIMD_LAMBDA {
     lines[r] = row_or_last(a, row + r);
-    unrolled<kTotals>([&](int t) MATCHECK_SIMD_LAMBDA { totals[r][t] = hn::Zero(d); });
+    unrolled<kTotals<kGroups>>([&](int t) MATCHECK_SIMD_LAMBDA { totals[r][t] = hn::Zero(d); });
   });
   const auto add = [&](const T* values, const auto& load) MATCHECK_SIMD_LAMBDA {
     const auto table_line = [&](int line) MATCHECK_SIMD_LAMBDA {
       return hn::Load(d, values + line * kDepth);
     };
-    unrolled<kRowsInRegisters>(
-        [&](int r) MATCHECK_SIMD_LAMBDA { accumulate(load(lines[r]), table_line, totals[r]); });
+    unrolled<kRowsInRegisters<kGroups>>([&](int r) MATCHECK_SIMD_LAMBDA {
+      accumulate<kGroups>(load(lines[r]), table_line, totals[r]);
+    });
   };
   std::int64_t k = first;
   if (scale == 1 && a.column_stride_bytes == size_bytes(kType)) {
     for (const T* block = table + ChecksumTable::position(0, k); k + kDepth <= end;
          k += kDepth, block += ChecksumTable::kBlockValues) {
       // The product that came before has pushed the table out of the caches.
-      if (row == 0 && k + kPrefetchedDepth < a.columns) prefetch_table(block);
+      if (kGroups > 1 && row == 0 && k + kPrefetchedDepth < a.columns) prefetch_table(block);
       unrolled<kDepth / kLanes<T>>([&](int v) MATCHECK_SIMD_LAMBDA {
         const AdjacentLoader<kType, T> load = {(k + v * kLanes<T>)*size_bytes(kType)};
         if (v * kLanes<T> * size_bytes(kType) % 64 == 0) {
-          unrolled<kRowsInRegisters>(
+          unrolled<kRowsInRegisters<kGroups>>(
               [&](int r) MATCHECK_SIMD_LAMBDA { load.prefetch(lines[r], ahead_bytes); });
         }
         add(block + v * kLanes<T>, load);
@@ -126,15 +135,15 @@ HWY_INLINE void apply_slice(const Matrix& a, std::int64_t row, std::int64_t firs
                                     return hn::Mul(load(line), hn::Set(d, static_cast<T>(scale)));
                                   });
                             });
-  unrolled<kRowsInRegisters>([&](int r) MATCHECK_SIMD_LAMBDA {
-    unrolled<kTotals>([&](int t) MATCHECK_SIMD_LAMBDA {
+  unrolled<kRowsInRegisters<kGroups>>([&](int r) MATCHECK_SIMD_LAMBDA {
+    unrolled<kTotals<kGroups>>([&](int t) MATCHECK_SIMD_LAMBDA {
       row_totals[r][t] = first == 0 ? totals[r][t] : hn::Add(row_totals[r][t], totals[r][t]);
     });
   });
 }
 
 /// Vectors run along the rows. A slice of the table stays in the L1 cache for a tile of rows.
-template <DType kType, class T = SumOf<kType>>
+template <DType kType, int kGroups, class T = SumOf<kType>>
 void apply_by_row(const ApplyJob& job, double scale) {
   constexpr int kTileRows = 8;
   // Shorter slices keep more rows in flight from memory, but spend more on their totals. On Zen 5
@@ -148,7 +157,7 @@ void apply_by_row(const ApplyJob& job, double scale) {
     for (int band = 0; band < job.table.bands(); ++band) {
       const T* const table =
           static_cast<const T*>(job.table.values) + band * job.table.band_values();
-      Vector<T> totals[kTileRows][kTotals];
+      Vector<T> totals[kTileRows][kTotals<kGroups>];
       for (std::int64_t slice = 0, end = -1; end < a.columns; slice = end) {
         end = std::min(slice + kSliceDepth, a.columns);
         // At the end of its row, a prefetch goes on in the same row of the next tile.
@@ -156,31 +165,32 @@ void apply_by_row(const ApplyJob& job, double scale) {
             slice + kAhead < a.columns
                 ? kAhead * size_bytes(kType)
                 : kTileRows * a.row_stride_bytes + (kAhead - a.columns) * size_bytes(kType);
-        for (int first = 0; first < rows; first += kRowsInRegisters) {
-          apply_slice<kType>(a, tile + first, slice, end, table, scale, ahead_bytes,
-                             totals + first);
+        for (int first = 0; first < rows; first += kRowsInRegisters<kGroups>) {
+          apply_slice<kType, kGroups>(a, tile + first, slice, end, table, scale, ahead_bytes,
+                                      totals + first);
         }
       }
       for (int r = 0; r < rows; ++r) {
-        alignas(64) T sums[round_up(kTotals, kLanes<T>)];
-        store_lane_sums<kTotals, kLanes<T>>(totals[r], sums);
-        store_totals(job, band, tile + r, [&](int t) { return static_cast<double>(sums[t]); });
+        alignas(64) T sums[round_up(kTotals<kGroups>, kLanes<T>)];
+        store_lane_sums<kTotals<kGroups>, kLanes<T>>(totals[r], sums);
+        store_totals<kGroups>(job, band, tile + r,
+                              [&](int t) { return static_cast<double>(sums[t]); });
       }
     }
   }
 }
 
 /// Vectors run down the columns, a few columns at a time. The totals wait in the cache in between.
-template <DType kType, class T = SumOf<kType>>
+template <DType kType, int kGroups, class T = SumOf<kType>>
 void apply_by_column(const ApplyJob& job, double scale) {
-  constexpr std::int64_t kTileRows = 4096 / sizeof(T);  // 40 KiB of totals, on the stack
+  constexpr std::int64_t kTileRows = 4096 / sizeof(T);  // Up to 40 KiB of totals, on the stack
   constexpr std::int64_t kColumns = 8;
   static_assert(ChecksumTable::kBlockDepth % kColumns == 0);
   const Tag<T> d;
   const auto factor = hn::Set(d, static_cast<T>(scale));
-  alignas(64) T tile_totals[kTileRows * kTotals];
+  alignas(64) T tile_totals[kTileRows * kTotals<kGroups>];
   const auto totals_of = [&](std::int64_t row) {
-    return tile_totals + row / kLanes<T> * kLanes<T> * kTotals + row % kLanes<T>;
+    return tile_totals + row / kLanes<T> * kLanes<T> * kTotals<kGroups> + row % kLanes<T>;
   };
 
   for (std::int64_t tile = 0; tile < job.a.rows; tile += kTileRows) {
@@ -189,7 +199,7 @@ void apply_by_column(const ApplyJob& job, double scale) {
     for (int band = 0; band < job.table.bands(); ++band) {
       const T* const table =
           static_cast<const T*>(job.table.values) + band * job.table.band_values();
-      std::fill_n(tile_totals, round_up(rows, kLanes<T>) * kTotals, T{0});
+      std::fill_n(tile_totals, round_up(rows, kLanes<T>) * kTotals<kGroups>, T{0});
 
       for (std::int64_t first = 0; first < columns.rows; first += kColumns) {
         const std::int64_t count = std::min(kColumns, columns.rows - first);
@@ -197,18 +207,19 @@ void apply_by_column(const ApplyJob& job, double scale) {
         for_each_vector<kType, T>(
             0, rows, kLanes<T>, columns.column_stride_bytes,
             [&](std::int64_t row, const auto& load) MATCHECK_SIMD_LAMBDA {
-              Vector<T> totals[kTotals];
-              unrolled<kTotals>([&](int t) MATCHECK_SIMD_LAMBDA { totals[t] = hn::Zero(d); });
+              Vector<T> totals[kTotals<kGroups>];
+              unrolled<kTotals<kGroups>>([&](int t)
+                                             MATCHECK_SIMD_LAMBDA { totals[t] = hn::Zero(d); });
               for (std::int64_t c = 0; c < count; ++c) {
                 const std::byte* const line = columns.at(first + c, 0);
                 load.prefetch(line, columns.row_stride_bytes, kColumns);
                 const auto table_line = [&](int index) MATCHECK_SIMD_LAMBDA {
                   return hn::Set(d, block[index * ChecksumTable::kBlockDepth + c]);
                 };
-                accumulate(hn::Mul(load(line), factor), table_line, totals);
+                accumulate<kGroups>(hn::Mul(load(line), factor), table_line, totals);
               }
               T* const stored = totals_of(row);
-              unrolled<kTotals>([&](int t) MATCHECK_SIMD_LAMBDA {
+              unrolled<kTotals<kGroups>>([&](int t) MATCHECK_SIMD_LAMBDA {
                 T* const place = stored + t * kLanes<T>;
                 hn::Store(hn::Add(hn::Load(d, place), totals[t]), d, place);
               });
@@ -216,17 +227,27 @@ void apply_by_column(const ApplyJob& job, double scale) {
       }
 
       for (std::int64_t row = 0; row < rows; ++row) {
-        store_totals(job, band, tile + row,
-                     [&](int t) { return static_cast<double>(totals_of(row)[t * kLanes<T>]); });
+        store_totals<kGroups>(job, band, tile + row, [&](int t) {
+          return static_cast<double>(totals_of(row)[t * kLanes<T>]);
+        });
       }
     }
   }
 }
 
+template <DType kType, int kGroups>
+void apply_as(const ApplyJob& job, double scale) {
+  return reads_by_column(job.a) ? apply_by_column<kType, kGroups>(job, scale)
+                                : apply_by_row<kType, kGroups>(job, scale);
+}
+
 inline void apply(const ApplyJob& job, double scale) {
   with_dtype(job.a.dtype, [&](auto type) {
-    return reads_by_column(job.a) ? apply_by_column<type()>(job, scale)
-                                  : apply_by_row<type()>(job, scale);
+    // Convolutions in f32 have one group, which takes a third of the arithmetic.
+    if constexpr (type() == DType::kF32) {
+      if (job.table.groups == 1 && job.a.rows > 1) return apply_as<type(), 1>(job, scale);
+    }
+    return apply_as<type(), kBandGroups>(job, scale);
   });
 }
 

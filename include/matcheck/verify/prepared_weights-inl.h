@@ -211,7 +211,7 @@ inline Result<PreparedWeights> prepare_filters(OperandState state,
     const Matrix row = as_output(*options.bias, {.n = channels}).first;
     parts.bias = {row.take_columns(0, shape.outputs), {shape.outputs * row.column_stride_bytes}};
   }
-  if (!options.groups) options.groups = default_checksums(shape.outputs, tensor.device.kind);
+  if (!options.groups) options.groups = default_checksums(shape.outputs, tensor);
   state.is_prepared_transposed = convolution.transposed;
   state.prepared_groups = static_cast<std::int32_t>(convolution.groups);
   return prepare_parts(Preparation::kForConvolution, weight, std::move(state), parts, options,

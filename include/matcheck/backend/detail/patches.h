@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "matcheck/backend/detail/matrix.h"
 #include "matcheck/core/tensor_view.h"
@@ -40,7 +41,8 @@ struct PatchAxis {
 struct Patches {
   /// Where a row lies.
   struct Place {
-    const std::byte* image;
+    /// From the tensor's data.
+    std::int64_t image_bytes;
     std::int64_t z;
     std::int64_t y;
     std::int64_t x;
@@ -54,9 +56,8 @@ struct Patches {
     const std::int64_t line = row / x.outputs;
     const std::int64_t plane = line / y.outputs;
     const std::int64_t image = plane / z.outputs;
-    return {static_cast<const std::byte*>(tensor.data) +
-                (tensor.offset_bytes + image / images * group_stride_bytes +
-                 image % images * image_stride_bytes),
+    return {tensor.offset_bytes + image / images * group_stride_bytes +
+                image % images * image_stride_bytes,
             plane % z.outputs, line % y.outputs, row % x.outputs};
   }
 
@@ -82,6 +83,7 @@ struct PatchWindow {
                 (x.columns > 1 && x.column_stride_bytes >= pitch);
     const Matrix upright = is_turned ? x.transposed() : x;
     first_row = x.offset_bytes / pitch;
+    start = x.patches().place_of(first_row);
     rows = upright.rows;
     row_step = rows > 1 ? upright.row_stride_bytes / pitch : 1;
     first_column = x.offset_bytes % pitch / item_bytes;
@@ -92,15 +94,23 @@ struct PatchWindow {
   /// Calls `visit(place, done, count)` for each run of rows along one line of the output.
   template <class Visit>
   void for_each_line(const Patches& patches, const Visit& visit) const noexcept {
+    Patches::Place place = start;
     for (std::int64_t done = 0, count = 0; done < rows; done += count) {
-      const Patches::Place place = patches.place_of(first_row + done * row_step);
-      count = std::min(rows - done, ceil_div(patches.x.outputs - place.x, row_step));
+      // Most lines just follow the last, which spares them the divisions.
+      if (done > 0 && row_step == 1 && ++place.y < patches.y.outputs) {
+        place.x = 0;
+      } else if (done > 0) {
+        place = patches.place_of(first_row + done * row_step);
+      }
+      const std::int64_t left = patches.x.outputs - place.x;
+      count = std::min(rows - done, row_step == 1 ? left : ceil_div(left, row_step));
       visit(place, done, count);
     }
   }
 
   bool is_turned;
   std::int64_t first_row;
+  Patches::Place start;
   std::int64_t rows;
   std::int64_t row_step;
   std::int64_t first_column;
@@ -124,13 +134,9 @@ class PatchGatherer {
       const std::int64_t channel = k % p.channels;
       count =
           window_.column_step == 1 ? std::min(window_.columns - column, p.channels - channel) : 1;
-      const Patches::Place taps = {nullptr, tap / p.x.taps / p.y.taps, tap / p.x.taps % p.y.taps,
+      const Patches::Place taps = {0, tap / p.x.taps / p.y.taps, tap / p.x.taps % p.y.taps,
                                    tap % p.x.taps};
-      const Matrix strip = tile_.take_columns(column, count);
-      window_.for_each_line(p, [&](Patches::Place place, std::int64_t row, std::int64_t rows) {
-        place.image += channel * p.channel_stride_bytes;
-        fill(strip.take_rows(row, rows), place, taps);
-      });
+      fill(tile_.take_columns(column, count), taps, channel);
     }
   }
 
@@ -168,21 +174,54 @@ class PatchGatherer {
     return hits;
   }
 
-  void fill(const Matrix& block, const Patches::Place& place,
-            const Patches::Place& taps) const noexcept {
-    const Hits z = hits_of(patches_.z, place.z, taps.z);
-    const Hits y = hits_of(patches_.y, place.y, taps.y);
-    const Hits x = hits_of(patches_.x, place.x, taps.x, block.rows, window_.row_step);
-    if (z.count == 0 || y.count == 0 || x.count == 0) return clear(block);
-    if (x.step > 1) {
-      clear(block);
-    } else {
-      clear(block.take_rows(0, x.first));
-      clear(block.take_rows(x.first + x.count, block.rows - x.first - x.count));
-    }
-    copy({place.image, z.offset_bytes + y.offset_bytes + x.offset_bytes, block.dtype, x.count,
-          block.columns, x.step_bytes, patches_.channel_stride_bytes},
-         block.take_rows(x.first, x.count, x.step));
+  /// Calls `visit(row, rows, hits)` for each line. Offsets count from the tensor's data.
+  template <class Visit>
+  void for_each_line(const Patches::Place& taps, const Visit& visit) const noexcept {
+    window_.for_each_line(
+        patches_, [&](const Patches::Place& place, std::int64_t row, std::int64_t rows) {
+          const Hits z = hits_of(patches_.z, place.z, taps.z);
+          const Hits y = hits_of(patches_.y, place.y, taps.y);
+          Hits x = z.count == 0 || y.count == 0
+                       ? Hits()
+                       : hits_of(patches_.x, place.x, taps.x, rows, window_.row_step);
+          x.offset_bytes += place.image_bytes + z.offset_bytes + y.offset_bytes;
+          visit(row, rows, x);
+        });
+  }
+
+  /// Fills the columns of one tap. Where lines follow each other alike in the input and the output,
+  /// one copy takes them all, and the padding between them is cleared afterwards.
+  void fill(const Matrix& strip, const Patches::Place& taps, std::int64_t channel) const noexcept {
+    const auto write = [&](const Hits& run) {
+      if (run.count == 0) return;
+      copy({patches_.tensor.data, run.offset_bytes + channel * patches_.channel_stride_bytes,
+            strip.dtype, run.count, strip.columns, run.step_bytes, patches_.channel_stride_bytes},
+           strip.take_rows(run.first, run.count, run.step));
+    };
+    const bool has_holes = patches_.x.divisor > 1;
+    if (has_holes) clear(strip);
+    Hits run;
+    bool has_padding = false;
+    for_each_line(taps, [&](std::int64_t row, std::int64_t rows, Hits hits) {
+      has_padding = has_padding || hits.count < rows;
+      if (hits.count == 0) return;
+      hits.first += row;
+      const std::int64_t apart = hits.first - run.first;
+      if (!has_holes && run.count > 0 && run.step_bytes == kItemBytes &&
+          hits.step_bytes == kItemBytes &&
+          hits.offset_bytes - run.offset_bytes == apart * kItemBytes) {
+        run.count = apart + hits.count;
+      } else {
+        write(std::exchange(run, hits));
+      }
+    });
+    write(run);
+    if (has_holes || !has_padding) return;
+    for_each_line(taps, [&](std::int64_t row, std::int64_t rows, const Hits& hits) {
+      const std::int64_t end = hits.first + hits.count;
+      clear(strip.take_rows(row, hits.first));
+      clear(strip.take_rows(row + end, rows - end));
+    });
   }
 
   /// Whether a block of the tile is best written down its columns.
@@ -207,20 +246,27 @@ class PatchGatherer {
       from = from.transposed();
       to = to.transposed();
     }
-    const bool is_dense = from.has_contiguous_rows() && to.has_contiguous_rows();
+    const bool is_packed = to.has_contiguous_rows();
     for (std::int64_t line = 0; line < to.rows; ++line) {
       const std::byte* const source = from.at(line, 0);
       auto* const target = const_cast<std::byte*>(to.at(line, 0));
-      if (is_dense) {
+      if (is_packed && from.has_contiguous_rows()) {
         std::memcpy(target, source, static_cast<std::size_t>(to.columns * kItemBytes));
-        continue;
-      }
-#pragma GCC unroll 4
-      for (std::int64_t index = 0; index < to.columns; ++index) {
-        std::memcpy(target + index * to.column_stride_bytes,
-                    source + index * from.column_stride_bytes, kItemBytes);
+      } else if (is_packed && from.column_stride_bytes == 2 * kItemBytes) {
+        // Compilers vectorise this, the usual stride.
+        copy_line(source, 2 * kItemBytes, target, kItemBytes, to.columns);
+      } else {
+        copy_line(source, from.column_stride_bytes, target, to.column_stride_bytes, to.columns);
       }
     }
+  }
+
+  static void copy_line(const std::byte* __restrict source, std::int64_t source_step,
+                        std::byte* __restrict target, std::int64_t target_step,
+                        std::int64_t count) noexcept {
+#pragma GCC unroll 4
+    for (std::int64_t index = 0; index < count; ++index)
+      std::memcpy(target + index * target_step, source + index * source_step, kItemBytes);
   }
 
   const Patches& patches_;

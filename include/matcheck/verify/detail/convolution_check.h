@@ -83,7 +83,7 @@ class ConvolutionCheck {
 
   Status check_groups() noexcept {
     VerifyOptions options = composite_.options;
-    if (!options.groups) options.groups = default_checksums(filter_.outputs, output_.device.kind);
+    if (!options.groups) options.groups = default_checksums(filter_.outputs, call_.b.tensor);
     LoweredCall lowered;
     lowered.problem = group_of(0);
     if (is_empty(output_.shape)) lowered.problem.geometry.batch = {};

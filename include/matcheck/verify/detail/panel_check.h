@@ -38,6 +38,7 @@ inline bool chooses_screen(const Check& check) noexcept {
   const std::int64_t elements = check.choice.products.count * check.choice.rows.count * geometry.n;
   if (elements > check.options.max_recomputed_elements) return true;
   if (check.options.depth == Depth::kExhaustive) return false;
+  if (check.problem.is_thin() && !check.weights.detached) return false;
   if (prepared_checksums(check.weights, geometry.k) != nullptr ||
       check.plan.probe.probe == Probe::kRowSum) {
     return true;

@@ -25,6 +25,8 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 
 struct ConfirmScratch {
   static constexpr std::int64_t kMaxColumns = 4096;
+  /// For a thin problem, which is confirmed transposed. Its results stay in the first-level cache.
+  static constexpr std::int64_t kThinColumns = 480;
   /// From here on, arithmetic takes longer than reading B. More rows are taken up to 32 MiB.
   static constexpr std::int64_t kFewRows = 8;
 
@@ -33,7 +35,7 @@ struct ConfirmScratch {
     const Geometry& geometry = problem.geometry;
     rows =
         std::min(geometry.m, geometry.k * kRecomputedRows <= 1 << 22 ? kRecomputedRows : kFewRows);
-    columns = std::min(geometry.n, kMaxColumns);
+    columns = problem.is_thin() ? kThinColumns : std::min(geometry.n, kMaxColumns);
     area = std::max(rows * std::min(columns, kMaxSentinels), std::min(rows, kFewRows) * columns);
     a = arena.take<double>(rows + 2, geometry.k);
     results = arena.take<double>(kResults * area + 2 * columns);

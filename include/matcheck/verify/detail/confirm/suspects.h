@@ -56,7 +56,9 @@ class Suspects {
         !compare_weights(block.b)) {
       return false;
     }
-    return have_weights_changed_ || confirmer_.confirm(block, evidence);
+    const bool turns = operands_.problem.is_thin() && block.c.rows > block.c.columns;
+    return have_weights_changed_ ||
+           confirmer_.confirm(turns ? block.transposed() : block, evidence);
   }
 
  private:

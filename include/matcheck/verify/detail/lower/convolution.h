@@ -77,11 +77,12 @@ inline ProductOrder product_order(const Call& call, const Shape& output) noexcep
   return {output, call.b.tensor.shape.rank() - 2, call.details->convolution.groups};
 }
 
-/// Each checksum costs time in every row, while one over 16 columns is already sharper than the
-/// default is for most products.
-inline int default_checksums(std::int64_t columns, DeviceKind device) noexcept {
-  constexpr std::int64_t kColumnsEach = 16;
-  const auto wanted = std::clamp<std::int64_t>(columns / kColumnsEach, 1, default_groups(device));
+/// Each checksum costs time in every row. One over 512 columns is as sharp as the default for a
+/// product of 4,096, which wide floats can afford. In 16 bits, errors must stand out from fewer.
+inline int default_checksums(std::int64_t columns, const TensorView& weight) noexcept {
+  const std::int64_t columns_each = size_bytes(weight.dtype) > 2 ? 512 : 16;
+  const auto wanted =
+      std::clamp<std::int64_t>(columns / columns_each, 1, default_groups(weight.device.kind));
   return static_cast<int>(std::bit_floor(static_cast<unsigned>(wanted)));
 }
 

@@ -57,6 +57,17 @@ struct Block {
     return first_position + row * row_step + column * column_step;
   }
 
+  /// The same elements, as those of b^T * a^T.
+  [[nodiscard]] constexpr Block transposed() const noexcept {
+    Block turned = *this;
+    turned.a = b.transposed();
+    turned.b = a.transposed();
+    turned.c = c.transposed();
+    if (bias) turned.bias = bias->transposed();
+    std::swap(turned.row_step, turned.column_step);
+    return turned;
+  }
+
   [[nodiscard]] constexpr Block take_rows(std::int64_t first, std::int64_t count,
                                           std::int64_t step = 1) const noexcept {
     Block part = *this;
@@ -98,6 +109,13 @@ struct Problem {
 
   [[nodiscard]] constexpr bool is_gathered() const noexcept {
     return a.first.source == Source::kPatches || b.first.source == Source::kPatches;
+  }
+
+  /// Whether rows have so few columns and terms, as a depthwise convolution's, that recomputing
+  /// them down the columns is quicker than a screen. That takes the time of about 256 terms for a
+  /// row, and judging an element that of 24.
+  [[nodiscard]] constexpr bool is_thin() const noexcept {
+    return a.first.source == Source::kPatches && geometry.n * (geometry.k + 24) <= 256;
   }
 
   [[nodiscard]] constexpr Block block(std::int64_t position) const noexcept {
