@@ -39,6 +39,7 @@ inline bool chooses_screen(const Check& check) noexcept {
   const std::int64_t elements = check.choice.products.count * check.choice.rows.count * geometry.n;
   if (elements > check.options.max_recomputed_elements) return true;
   if (check.options.depth == Depth::kExhaustive) return false;
+  if (check.problem.is_thin() && !check.weights.detached) return false;
   if (prepared_checksums(check.weights, geometry.k) != nullptr ||
       check.plan.probe.probe == Probe::kRowSum) {
     return true;
@@ -76,8 +77,12 @@ inline Status check_in_panels(const Check& check, Queue& queue, Context& context
       if (screens && scaled) scaled->divide(arena);
       operands.divide(arena, plan.probe.groups);
       if (takes_masks) masks = MaskedRows::Scratch(arena, problem, plan.probe.groups);
-      if (problem.is_quantized())
+      if (problem.is_gathered()) {
+        queue.stream().tiles =
+            TileScratch(arena, problem.geometry.k, plan.probe.groups, problem.b.first.dtype);
+      } else if (problem.is_quantized()) {
         queue.stream().tiles = TileScratch(arena, problem.geometry.k, plan.probe.groups);
+      }
     }));
   }
   Pipeline pipeline(plan, check.options,

@@ -105,7 +105,7 @@ class PartsCheck {
   void take_epilogue(const EpilogueSteps& steps) noexcept {
     for (EpilogueStep& step : epilogue_.emplace(Epilogue{steps, {}}).steps.steps) {
       if (step.factors && queue_.session() != nullptr)
-        move_to_host("factors", *step.factors, TensorView(*step.factors), queue_);
+        move_to_host(*step.factors, TensorView(*step.factors), "factors", "factors, which the host applies", queue_);
     }
   }
 

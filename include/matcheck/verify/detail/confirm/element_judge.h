@@ -88,6 +88,7 @@ class ElementJudge {
     const bool may_be_overflow =
         p.product.input == DType::kF64 && element.exponent == 0 && !is_nan(element.terms);
     if (!(is_finite(element.bias) || is_masked(element)) || !is_finite(element.step) ||
+        (p.transform_gain > 0 && !is_finite(element.offset_terms)) ||
         !(is_finite(element.terms) || may_be_overflow)) {
       return Judgement{.doubt = Doubt::kNonFiniteInput};
     }
@@ -283,6 +284,8 @@ class ElementJudge {
         return false;
     }
     if (element.epilogue != nullptr && could_overflow_in_epilogue(element, sum, profile))
+      return true;
+    if (p.transform_gain > 0 && !is_within(p.transform_gain * element.offset_terms, p.largest_sum))
       return true;
     if (is_beyond_any_overflow_of_bias(element, profile)) return false;
     const auto exceeds = [&](double magnitude, double largest) {

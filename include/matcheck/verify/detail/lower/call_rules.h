@@ -173,7 +173,7 @@ inline ProductFacts product_facts(const Call& call, const Problem& problem) noex
                         k,
                         call.scalars,
                         call.reads_bias(),
-                        quantized_facts(call, k, c.is_quantized() ? &c.quantized() : nullptr)};
+                        quantized_facts(call, k, c.is_quantized() ? &c.quantized() : nullptr), convolution_facts(call)};
   facts.has_bf16_factor =
       call.a.tensor.dtype == DType::kBF16 || call.b.tensor.dtype == DType::kBF16;
   facts.converts_bias = call.bias && converts_bias(call.bias->tensor.dtype, c.dtype);

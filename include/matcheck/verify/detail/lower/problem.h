@@ -9,6 +9,7 @@
 #include "matcheck/args/detail/call.h"
 #include "matcheck/args/detail/overlap.h"
 #include "matcheck/backend/detail/matrix.h"
+#include "matcheck/backend/detail/patches.h"
 #include "matcheck/core/detail/quantized_layout.h"
 
 namespace matcheck::detail {
@@ -36,6 +37,7 @@ struct Geometry {
 };
 
 inline bool has_offsets(const Matrix& x) noexcept {
+  if (x.source == Source::kPatches) return x.patches().x.margin > 0;
   return x.is_quantized() && has_offsets(x.quantized());
 }
 
@@ -56,6 +58,17 @@ struct Block {
   [[nodiscard]] constexpr std::int64_t position(std::int64_t row,
                                                 std::int64_t column) const noexcept {
     return first_position + row * row_step + column * column_step;
+  }
+
+  /// The same elements, as those of b^T * a^T.
+  [[nodiscard]] constexpr Block transposed() const noexcept {
+    Block turned = *this;
+    turned.a = b.transposed();
+    turned.b = a.transposed();
+    turned.c = c.transposed();
+    if (bias) turned.bias = bias->transposed();
+    std::swap(turned.row_step, turned.column_step);
+    return turned;
   }
 
   [[nodiscard]] constexpr Block take_rows(std::int64_t first, std::int64_t count,
@@ -97,6 +110,17 @@ struct Problem {
 
   [[nodiscard]] constexpr bool is_quantized() const noexcept {
     return a.first.is_quantized() || b.first.is_quantized() || c.first.is_quantized();
+  }
+
+  [[nodiscard]] constexpr bool is_gathered() const noexcept {
+    return a.first.source == Source::kPatches || b.first.source == Source::kPatches;
+  }
+
+  /// Whether rows have so few columns and terms, as a depthwise convolution's, that recomputing
+  /// them down the columns is quicker than a screen. That takes the time of about 256 terms for a
+  /// row, and judging an element that of 24.
+  [[nodiscard]] constexpr bool is_thin() const noexcept {
+    return a.first.source == Source::kPatches && geometry.n * (geometry.k + 24) <= 256;
   }
 
   [[nodiscard]] constexpr Block block(std::int64_t position) const noexcept {

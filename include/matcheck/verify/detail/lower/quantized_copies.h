@@ -3,6 +3,7 @@
 // Only the host decodes quantised tensors, so those on a device are copied when they must be read.
 
 #include <array>
+#include <string_view>
 
 #include "matcheck/args/detail/quantized_rules.h"
 #include "matcheck/backend/detail/queue.h"
@@ -11,14 +12,14 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-/// Points a device's tensor, which spans `memory`, to a copy that lasts as long as the queue.
-inline void move_to_host(std::string_view name, TensorView& tensor, const TensorView& memory,
-                         Queue& queue) noexcept {
+/// Points `tensor` to a host copy of `memory`, which holds it.
+inline void move_to_host(TensorView& tensor, const TensorView& memory, std::string_view name,
+                         std::string_view reason, Queue& queue) noexcept {
   if (is_empty(memory.shape)) return;
   const ByteRange range = *byte_range(memory);
   TensorView bytes = view(memory.data, DType::kU8, {range.end - range.begin}, {}, memory.device);
   bytes.offset_bytes = range.begin;
-  tensor.data = queue.session()->download(name, bytes, queue.stream());
+  tensor.data = queue.session()->download(name, bytes, reason, queue.stream());
   tensor.offset_bytes -= range.begin;
   tensor.device = {};
 }
@@ -39,12 +40,16 @@ class QuantizedCopies {
     x.is_on_host = true;
     if (x.quantized().codes.tensor.device.kind == DeviceKind::kCpu) return;
     x.bind(&state.emplace(x.quantized()));
-    move_to_host("a quantised tensor", state->codes.tensor, footprint(*state), queue);
+    move_to_host(state->codes.tensor, footprint(*state), queue);
     Quantization& parts = state->quantization;
     for (QuantizedPart* const part : {&parts.scales, &parts.zero_points, &parts.offsets}) {
-      if (!part->is_constant)
-        move_to_host("a quantised tensor", part->tensor, footprint({.codes = *part}), queue);
+      if (!part->is_constant) move_to_host(part->tensor, footprint({.codes = *part}), queue);
     }
+  }
+
+  static void move_to_host(TensorView& tensor, const TensorView& memory, Queue& queue) noexcept {
+    detail::move_to_host(tensor, memory, "a quantised tensor",
+                         "quantised values, which only the host decodes", queue);
   }
 
   std::array<OptionalQuantized, 3> states_;
