@@ -15,10 +15,12 @@
 namespace matcheck::detail::cann {
 namespace {
 
+/// CANN has no fnuz types, and its own codes start at -1.
+constexpr int kNoCode = -2;
 /// In the order of DType.
 constexpr std::array<int, kDTypeFacts.size()> kCodes = {
-    kDouble, kFloat, kFloat16, kBf16,  kFloat8E4M3FN, kFloat8E5M2, kInt8,
-    kUint8,  kInt16, kInt32,   kInt64, kBool,         kComplex64,  kComplex128};
+    kDouble, kFloat, kFloat16, kBf16, kFloat8E4M3FN, kFloat8E5M2, kInt8,   kUint8,
+    kInt16,  kInt32, kInt64,   kBool, kComplex64,    kComplex128, kNoCode, kNoCode};
 
 /// The newer name comes first.
 Result<void*> open_library(const std::string& prefix, std::initializer_list<const char*> names) {

@@ -18,7 +18,8 @@ static_assert(has_code(DType::kF32, kernels::kCodeF32) &&
               has_code(DType::kBF16, kernels::kCodeBF16) &&
               has_code(DType::kF8E5M2, kernels::kCodeE5M2) &&
               has_code(DType::kI8, kernels::kCodeI8) && has_code(DType::kI32, kernels::kCodeI32) &&
-              has_code(DType::kBool, kernels::kCodeBool));
+              has_code(DType::kBool, kernels::kCodeBool) &&
+              has_code(DType::kF8E5M2FNUZ, kernels::kCodeE5M2Fnuz));
 static_assert(kernels::kChunk == ChecksumTable::kBandGroups &&
               Matrix::kLinePadding % kernels::kChunk == 0 && kDifferenceLines == 8 &&
               kDotLines == 4);

@@ -121,7 +121,7 @@ INLINE Part load_part(GLOBAL const u8* output, Source x, GLOBAL const u8* refere
   part.reference = decode(reference_bits, y.dtype);
   part.is_equal = are_equal(part.output, part.reference);
   part.error = part.is_equal ? 0 : fabs(part.output - part.reference);
-  if (x.dtype >= kCodeI8) {
+  if (kCodeI8 <= x.dtype && x.dtype <= kCodeBool) {
     const i64 left = decode_integer(output_bits, x.dtype);
     const i64 right = decode_integer(reference_bits, y.dtype);
     part.is_equal = left == right;

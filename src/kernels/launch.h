@@ -31,6 +31,8 @@ enum {
   kCodeI32,
   kCodeI64,
   kCodeBool,
+  kCodeE4M3Fnuz = 14,
+  kCodeE5M2Fnuz,
 };
 
 /// Distances are in bytes. A complex matrix has the dtype and the size of its parts.

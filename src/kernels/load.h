@@ -56,6 +56,12 @@ INLINE real decode(u64 bits, int dtype) {
       // As an f16 with the same subnormals, whose exponent's bias is 8 more.
       return 256 *
              float_from_half((low & 0x7f) == 0x7f ? 0x7e00 : (low & 0x80) << 8 | (low & 0x7f) << 7);
+    case kCodeE4M3Fnuz:
+      return 128 * float_from_half(low == 0x80 ? 0x7e00 : (low & 0x80) << 8 | (low & 0x7f) << 7);
+    case kCodeE5M2Fnuz:
+      // Half of the f16 with these bits, but that the top exponent holds numbers too.
+      if ((low & 0x7c) == 0x7c) return float_from_half((low - 4) << 8);
+      return float_from_half(low == 0x80 ? 0x7e00 : low << 8) / 2;
     default:
       return (real)decode_integer(bits, dtype);
   }

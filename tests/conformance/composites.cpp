@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <complex>
 #include <tuple>
 
 #include "conformance/trial.h"
@@ -94,6 +95,49 @@ struct Composites : Trial {
     }
   }
 
+  /// The tensors hold the two parts of each number side by side.
+  void complex_factors_may_be_conjugated() {
+    if (types.input != DType::kF32) return suite.leave_out();
+    const Tensor a = normal_tensor(DType::kF32, kSize.m, 2 * kSize.k, random);
+    const Tensor b = normal_tensor(DType::kF32, kSize.k, 2 * kSize.n, random);
+    const auto placed = [&](const Tensor& parts) {
+      TensorView numbers = place(parts, {parts.rows(), parts.columns() / 2});
+      numbers.dtype = DType::kComplex64;
+      return numbers;
+    };
+    for (const bool is_of_a : {true, false}) {
+      Tensor c(DType::kF32, kSize.m, 2 * kSize.n);
+      c.fill([&](Index i, Index j) {
+        std::complex<double> sum;
+        for (Index k = 0; k < kSize.k; ++k) {
+          const std::complex x(a.get(i, 2 * k), a.get(i, 2 * k + 1));
+          const std::complex y(b.get(k, j / 2 * 2), b.get(k, j / 2 * 2 + 1));
+          sum += is_of_a ? std::conj(x) * y : x * std::conj(y);
+        }
+        return j % 2 == 0 ? sum.real() : sum.imag();
+      });
+      const Operand left = is_of_a ? conjugated(placed(a)) : placed(a);
+      const Operand right = is_of_a ? placed(b) : conjugated(placed(b));
+      for (const Operand& weights : {right, Operand(*prepare_mm(right, {}, context()))})
+        require_verdict(verify(mm(left, weights), placed(c), {}, context()), Verdict::kPass);
+      require_verdict(verify(mm(placed(a), placed(b)), placed(c), {}, context()), Verdict::kFail);
+      c.add(5, 2 * 77 + 1, 1);
+      require_findings(verify(mm(left, right), placed(c), {}, context()), element(5, 77));
+    }
+  }
+
+  void zero_points_may_have_an_exact_output() {
+    if (types.input != DType::kF32) return suite.leave_out();
+    const Inputs codes = make_inputs(DType::kU8, kSize, Data::kNormal, random);
+    Inputs values = {codes.a.converted(DType::kI8), codes.b};
+    values.a.fill([&](Index i, Index k) { return codes.a.get(i, k) - 128; });
+    Tensor c = multiply(values, DType::kI32);
+    const Operation operation = mm(quantized(place(codes.a), {.zero_points = 128}), place(codes.b));
+    require_verdict(verify(operation, place(c), {}, context()), Verdict::kPass);
+    c.add(5, 77, 1);
+    require_findings(verify(operation, place(c), {}, context()), element(5, 77));
+  }
+
   void every_fnuz_code_is_decoded() {
     for (const auto& [dtype, fraction_bits, bias] :
          {std::tuple(DType::kF8E4M3FNUZ, 3, 8), {DType::kF8E5M2FNUZ, 2, 16}}) {
@@ -125,6 +169,8 @@ constexpr std::array kComposites = {
     MATCHECK_CASE(Composites, factors_keep_the_screen),
     MATCHECK_CASE(Composites, activations_are_recomputed),
     MATCHECK_CASE(Composites, three_floats_mix),
+    MATCHECK_CASE(Composites, complex_factors_may_be_conjugated),
+    MATCHECK_CASE(Composites, zero_points_may_have_an_exact_output),
     MATCHECK_CASE(Composites, every_fnuz_code_is_decoded),
 };
 

@@ -139,3 +139,59 @@ def test_bad_quantised_operands_are_refused():
         mc.quantized(codes, [1.0])
     with pytest.raises(TypeError, match="Quantized"):
         mc.compare(mc.quantized(codes), codes)
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+@pytest.mark.parametrize("prepare", [lambda b: b, mc.prepare_mm])
+def test_complex_products_in_any_layout(dtype, prepare):
+    a, b, bias = (torch.randn(shape, dtype=dtype) for shape in ((20, 70), (70, 90), (90,)))
+    for turn in (lambda x: x, lambda x: x.T.contiguous().T):
+        operation = mc.addmm(bias, turn(a), prepare(turn(b)), alpha=2, beta=-1)
+        c = turn(torch.addmm(bias, a, b, alpha=2, beta=-1))
+        assert mc.verify(operation, c).suspect_rows == 0
+        mc.assert_verified(operation, c)
+        for error in (0.5, 0.5j):
+            wrong = c.clone()
+            wrong[7, 33] += error
+            report = mc.verify(operation, wrong, diagnose=True)
+            assert [x.index for x in report.findings] == [(7, 33)]
+
+
+def test_complex_batches_vectors_and_changed_weights():
+    shapes = [((3, 1, 5, 9), (2, 9, 4)), ((9,), (9, 4)), ((2, 5, 9), (9,)), ((9,), (9,))]
+    for of_a, of_b in [*shapes, ((5, 0), (0, 4))]:
+        a, b = torch.randn(of_a, dtype=torch.complex64), torch.randn(of_b, dtype=torch.complex64)
+        c = a @ b
+        assert mc.verify(mc.matmul(a, b), c)
+        c.view(-1)[-1] += 1j
+        last = tuple(extent - 1 for extent in c.shape)
+        assert [x.index for x in mc.verify(mc.matmul(a, b), c).findings] == [last]
+    x, w = torch.randn(6, 40, dtype=torch.complex64), torch.randn(50, 40, dtype=torch.complex64)
+    prepared = mc.prepare_linear(w)
+    w[2, 17] += 5
+    findings = mc.verify(mc.linear(x, prepared), x @ w.T).findings
+    assert {(x.kind, x.index) for x in findings} == {("operand_changed", (2, 17))}
+
+
+def test_a_transposition_that_does_not_conjugate_fails():
+    a, b = (torch.randn(shape, dtype=torch.complex64) for shape in ((70, 20), (70, 90)))
+    assert mc.verify(mc.mm(a.H, b), a.H @ b)
+    assert mc.verify(mc.mm(a.H, b), a.T @ b).verdict == "fail"
+
+
+@pytest.mark.parametrize("prepare", [lambda b: b, mc.prepare_mm])
+def test_integer_zero_points_have_an_exact_output(prepare):
+    a, b = torch.randint(256, (20, 4096)).byte(), torch.randint(-128, 128, (4096, 90)).char()
+    zeros, bias = torch.randint(-9, 9, (1, 90)).int(), torch.randint(999, (90,)).int()
+    c = ((a.double() - 131) @ (b - zeros).double() + bias).int()
+    operation = mc.addmm(bias, mc.quantized(a, 1, 131), prepare(mc.quantized(b, 1, zeros)))
+    report = mc.verify(operation, c)
+    assert report and report.detectable_error == 1 and report.recomputed_elements == 0
+    mc.assert_verified(operation, c)
+    c[7, 33] += 1
+    assert [x.index for x in mc.verify(operation, c, diagnose=True).findings] == [(7, 33)]
+    assert mc.verify(mc.mm(mc.quantized(a, 1, 131), b), ((a.double() - 131) @ b.double()).int())
+    with pytest.raises(ValueError, match="no scales"):
+        mc.verify(mc.mm(mc.quantized(a, 0.5, 131), b), c)
+    with pytest.raises(ValueError, match="bias has dtype i32"):
+        mc.verify(operation, c.float())

@@ -205,3 +205,14 @@ def test_bad_epilogues_are_refused():
         product = mc.activated(product, "relu")
     with pytest.raises(ValueError, match="5 times"):
         mc.verify(product, c)
+
+
+@pytest.mark.parametrize("groups", [1, 2, 24])
+def test_a_convolution_with_scales_and_an_activation(groups):
+    x, w = torch.randn(2, 24, 9, 11), torch.randn(48, 24 // groups, 3, 3)
+    factors = torch.rand(48, 1, 1) + 0.5
+    weights = mc.prepare_convolution(w, groups=groups)
+    operation = mc.scaled(mc.convolution(x, weights, padding=1, groups=groups), factors)
+    y = F.conv2d(x, w, padding=1, groups=groups) * factors
+    assert assert_only_wrong(operation, y, 1, 40, 3, 4).suspect_rows == 0
+    assert_only_wrong(mc.activated(operation, "relu"), y.relu(), 1, 40, 3, 4)

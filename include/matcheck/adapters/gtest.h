@@ -77,9 +77,10 @@ inline auto IsResultOf(const Operation& operation, const MatchOptions& options =
         if (explanation == nullptr) return report.ok();
         *explanation << '\n' << to_string(report);
         if constexpr (!std::same_as<Output, QuantizedView>) {
-          if (report.verdict == Verdict::kFail && !operation.detail_state().details) {
-            *explanation << '\n' << to_string(diagnose(report, operation, output));
-          }
+          const Diagnosis diagnosis = diagnose(report, operation, output);
+          if (report.verdict == Verdict::kFail &&
+              diagnosis.status.code() != StatusCode::kUnsupported)
+            *explanation << '\n' << to_string(diagnosis);
         }
         return report.ok();
       });

@@ -29,6 +29,7 @@ struct OperandState {
   Preparation preparation = Preparation::kNone;
   /// The tensor's memory may be gone; its shape, dtype and device still hold.
   bool detached = false;
+  bool is_conjugate = false;
   /// The options that a convolution's weight was prepared with.
   bool is_prepared_transposed = false;
   std::int32_t prepared_groups = 0;
@@ -64,6 +65,11 @@ class Operand {
  private:
   detail::OperandState state_;
 };
+
+/// The complex conjugate of a factor, without a copy. A real tensor is its own.
+[[nodiscard]] inline Operand conjugated(const TensorView& tensor) noexcept {
+  return Operand(detail::OperandState{.tensor = tensor, .is_conjugate = true});
+}
 
 namespace detail {
 

@@ -27,7 +27,7 @@ inline Status check_bias_hint(std::string_view call, const PrepareOptions& optio
   MATCHECK_TRY(check_view(call, bias));
   MATCHECK_TRY(check_device(call, bias, device));
   const DType dtype = bias.tensor.dtype;
-  if (!is_product_dtype(dtype)) {
+  if (!is_product_dtype(part_dtype(dtype))) {
     return invalid(call, "{} has dtype {}; expected a float, i8, u8 or i32", bias, name_of(dtype));
   }
   return check_broadcast(call, bias, {1, n});
@@ -54,6 +54,7 @@ struct WeightParts {
   std::optional<BatchedMatrix> bias;
   /// What `b` gathers, if it does.
   Patches* filters = nullptr;
+  ComplexParts* numbers = nullptr;
 };
 
 /// Makes the checksums of a part, and copies its sentinels.
@@ -89,7 +90,11 @@ inline Result<PreparedWeights> prepare_parts(Preparation preparation, const Argu
   const QuantizedState* const quantized = state.quantized ? &*state.quantized : nullptr;
   const Geometry& geometry = parts.geometry;
   const std::int64_t count = element_count(geometry.batch);
-  MATCHECK_TRY(check_is_supported(call, weights, geometry.k, geometry.n, context));
+  const DType dtype = part_dtype(tensor.dtype);
+  TensorView real_tensor = tensor;
+  real_tensor.dtype = dtype;
+  MATCHECK_TRY(
+      check_is_supported(call, {weights.name, real_tensor}, geometry.k, geometry.n, context));
   MATCHECK_TRY(check_probe(call, options.groups, options.probe));
   MATCHECK_TRY(check_work(call, static_cast<double>(count) * static_cast<double>(geometry.k) *
                                     static_cast<double>(geometry.n)));
@@ -104,9 +109,9 @@ inline Result<PreparedWeights> prepare_parts(Preparation preparation, const Argu
   Result<SharedBlock> block = divide_new_block(call, context, [&](Arena& arena) {
     all = arena.take<PreparedChecksums>(count);
     for (std::int64_t part = 0; part < count; ++part) {
-      const Checksums checksums(arena, tensor.dtype, geometry.k, geometry.n, probe);
-      Matrix copy = Matrix::dense(
-          tensor.dtype, sentinel_columns(tensor.dtype, geometry.n, probe).count, geometry.k);
+      const Checksums checksums(arena, dtype, geometry.k, geometry.n, probe);
+      Matrix copy =
+          Matrix::dense(dtype, sentinel_columns(dtype, geometry.n, probe).count, geometry.k);
       copy.is_on_host = true;
       copy.base = arena.take<std::byte>(copy.rows, copy.row_stride_bytes);
       if (all == nullptr) continue;
@@ -127,8 +132,8 @@ inline Result<PreparedWeights> prepare_parts(Preparation preparation, const Argu
     scratch = Encoder::Scratch(arena, geometry.k, geometry.n, probe.groups);
     encoding = Encoding(arena, *all, /*has_factors=*/false);
     if (quantized != nullptr) queue.stream().tiles = TileScratch(arena, geometry.k, probe.groups);
-    if (parts.b.first.source == Source::kPatches)
-      queue.stream().tiles = TileScratch(arena, geometry.k, probe.groups, tensor.dtype);
+    if (!parts.b.first.is_in_memory())
+      queue.stream().tiles = TileScratch(arena, geometry.k, probe.groups, dtype);
   }));
 
   Problem problem = {.b = parts.b};
@@ -136,6 +141,7 @@ inline Result<PreparedWeights> prepare_parts(Preparation preparation, const Argu
   QuantizedCopies copies;
   copies.read_on_host(problem, queue);
   if (parts.filters != nullptr) read_on_host(*parts.filters, problem.b.first, queue);
+  if (parts.numbers != nullptr) read_on_host(parts.numbers->numbers, tensor, queue);
   MATCHECK_TRY(queue.status());
   for (std::int64_t part = 0; part < count; ++part) {
     std::optional<BiasHint> hint;
@@ -178,14 +184,23 @@ inline Result<PreparedWeights> prepare(bool is_linear, const Operand& operand,
                                                       : Preparation::kForMm;
   const std::string_view call = preparer_of(preparation);
   MATCHECK_TRY(check_weights(call, weights, state));
-  MATCHECK_TRY(check_rank(call, weights, 2, is_linear ? 2 : 3));
+  MATCHECK_TRY(check_rank(call, weights, 2, is_linear || is_complex(state.tensor.dtype) ? 2 : 3));
   const int last = shape.rank() - 1;
   const Geometry geometry = {.batch = last == 2 ? Shape{shape[0]} : Shape{},
                              .n = shape[is_linear ? 0 : last],
                              .k = shape[is_linear ? 1 : last - 1]};
   MATCHECK_TRY(check_bias_hint(call, options, geometry.n, state.tensor.device));
   WeightParts parts = {geometry, as_weights(state.tensor, geometry, is_linear), std::nullopt};
-  if (options.bias) parts.bias = as_output(*options.bias, geometry);
+  ComplexParts numbers = {parts.b.first, state.is_conjugate, /*is_b=*/true};
+  if (is_complex(state.tensor.dtype)) {
+    MATCHECK_TRY(check_extents(call, weights, 2 * geometry.k, 2 * geometry.n));
+    parts = {.geometry = {.n = 2 * geometry.n, .k = 2 * geometry.k},
+             .b = {numbers.as_real()},
+             .bias = std::nullopt,
+             .numbers = &numbers};
+  } else if (options.bias) {
+    parts.bias = as_output(*options.bias, geometry);
+  }
   return prepare_parts(preparation, weights, state, parts, options, context);
 }
 

@@ -29,7 +29,7 @@ MATCHECK_PASSING_PATH inline Report verify_call(const Call& call, const TensorVi
     report.verdict = Verdict::kError;
     return false;
   };
-  if (call.details != nullptr) [[unlikely]] {
+  if (is_composite(call, output)) [[unlikely]] {
     succeeds(check_composite(
         {call, output, quantized, options, context, environment.caller_flushes(), report}));
   } else if (succeeds(lowered.lower(call, output, quantized, options, context,

@@ -47,8 +47,9 @@ inline void bind_convolution(nb::module_& module) {
   });
   module.def(
       "prepare_convolution",
-      [](const View& weight, const nb::dict& layout, const View* bias, const nb::dict& given,
+      [](nb::handle weight, const nb::dict& layout, const View* bias, const nb::dict& given,
          Context& context) {
+        const Operand operand = operand_of(weight);
         const ConvolutionOptions convolution = convolution_options(layout);
         PrepareOptions options = {.bias = tensor_of(bias)};
         Keywords(given)
@@ -56,9 +57,9 @@ inline void bind_convolution(nb::module_& module) {
             .read("activation_rms", options.activation_rms)
             .refuse_others();
         return Prepared{value_of(without_gil([&] {
-                          return prepare_convolution(weight.tensor, convolution, options, context);
+                          return prepare_convolution(operand, convolution, options, context);
                         })),
-                        weight};
+                        nb::borrow(weight)};
       },
       nb::arg("weight"), nb::arg("layout"), nb::arg("bias").none(), nb::arg("options"),
       nb::arg("context"));

@@ -101,18 +101,20 @@ void bind_operands(nb::module_& module) {
 }
 
 void bind_verification(nb::module_& module) {
-  module.def("verify", [](const Product& x, const View& output, const nb::dict& given,
-                          Context& context) {
-    VerifyOptions options;
-    bool diagnoses = false;
-    Keywords(given).read_verify(options).read("diagnose", diagnoses).refuse_others();
-    const Report report =
-        without_gil([&] { return verify(x.operation, output.tensor, options, context); });
-    if (!diagnoses || report.verdict != Verdict::kFail || x.operation.detail_state().details)
-      return to_python(report);
-    return to_python(
-        report, without_gil([&] { return diagnose(report, x.operation, output.tensor, context); }));
-  });
+  module.def(
+      "verify", [](const Product& x, const View& output, const nb::dict& given, Context& context) {
+        VerifyOptions options;
+        bool diagnoses = false;
+        Keywords(given).read_verify(options).read("diagnose", diagnoses).refuse_others();
+        const Report report =
+            without_gil([&] { return verify(x.operation, output.tensor, options, context); });
+        if (!diagnoses || report.verdict != Verdict::kFail) return to_python(report);
+        const Diagnosis diagnosis =
+            without_gil([&] { return diagnose(report, x.operation, output.tensor, context); });
+        // Only plain real products have one.
+        if (diagnosis.status.code() == StatusCode::kUnsupported) return to_python(report);
+        return to_python(report, diagnosis);
+      });
   module.def("verify", [](const Product& x, const Quantized& output, const nb::dict& given,
                           Context& context) {
     VerifyOptions options;

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "matcheck/args/operation.h"
+#include "matcheck/core/detail/quantized_layout.h"
 #include "matcheck/core/detail/text.h"
 
 namespace matcheck::detail {
@@ -63,13 +64,18 @@ struct Call {
   [[nodiscard]] bool has_quantized_factor() const noexcept {
     return quantized_a() != nullptr || quantized_b() != nullptr;
   }
+  /// Whether quantised factors may have an exact i32 output. Requires valid factors.
+  [[nodiscard]] bool has_integer_factors() const noexcept {
+    return quantized_a() != nullptr && quantized_b() != nullptr &&
+           has_integer_values(*quantized_a()) && has_integer_values(*quantized_b());
+  }
   /// The dtype that sets the product's precision: that of a plain factor, if there is one, and f32
   /// for a mix, which a kernel widens.
   [[nodiscard]] DType input_dtype() const noexcept {
     if (quantized_a() != nullptr) return b.tensor.dtype;
     const bool is_mix =
         quantized_b() == nullptr && a.tensor.dtype != b.tensor.dtype && is_mixable(a.tensor.dtype);
-    return is_mix ? DType::kF32 : a.tensor.dtype;
+    return is_mix ? DType::kF32 : part_dtype(a.tensor.dtype);
   }
   [[nodiscard]] int summed_axis_of_b() const noexcept {
     const int rank = b.tensor.shape.rank();

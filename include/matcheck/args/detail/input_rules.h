@@ -83,6 +83,13 @@ inline bool is_int32_value(double value) noexcept {
   return is_within(value, std::numeric_limits<std::int32_t>::max()) && value == std::trunc(value);
 }
 
+inline Status check_integer_scalars(const Call& call) noexcept {
+  const Scalars scalars = call.scalars;
+  if (is_int32_value(scalars.alpha) && is_int32_value(scalars.beta)) return {};
+  return invalid(call.name, "alpha is {} and beta is {}; expected 32-bit integers for {}",
+                 NumberText{scalars.alpha, 12}, NumberText{scalars.beta, 12}, call.a);
+}
+
 /// Plain tensors in a product with a quantised factor may mix these dtypes freely.
 inline Status check_fits_quantized(std::string_view call, const Argument& argument) noexcept {
   if (is_mixable(argument.tensor.dtype)) return {};
@@ -94,7 +101,9 @@ inline Status check_dtypes(const Call& call) noexcept {
   if (call.has_quantized_factor()) {
     MATCHECK_TRY(check_fits_quantized(call.name, call.a));
     MATCHECK_TRY(check_fits_quantized(call.name, call.b));
-    return call.bias ? check_fits_quantized(call.name, *call.bias) : Status();
+    if (!call.bias || (call.bias->tensor.dtype == DType::kI32 && call.has_integer_factors()))
+      return {};
+    return check_fits_quantized(call.name, *call.bias);
   }
   const DType a = call.a.tensor.dtype;
   const DType b = call.b.tensor.dtype;
@@ -109,12 +118,7 @@ inline Status check_dtypes(const Call& call) noexcept {
     return invalid(call.name, "{} has dtype {}; expected {} or the output's dtype", *call.bias,
                    name_of(call.bias->tensor.dtype), name_of(a));
   }
-  const Scalars scalars = call.scalars;
-  if (is_integer(a) && !(is_int32_value(scalars.alpha) && is_int32_value(scalars.beta))) {
-    return invalid(call.name, "alpha is {} and beta is {}; expected 32-bit integers for {}",
-                   NumberText{scalars.alpha, 12}, NumberText{scalars.beta, 12}, call.a);
-  }
-  return {};
+  return is_integer(a) ? check_integer_scalars(call) : Status();
 }
 
 inline Result<Shape> product_shape(const Call& call) noexcept {

@@ -27,6 +27,15 @@ inline OutputSpec output_spec(const Call& call, const Shape& shape) noexcept {
 inline Status check_output_dtype(const OutputSpec& spec, const Argument& output) noexcept {
   const std::string_view call = name_of(spec.kind);
   const DType dtype = output.tensor.dtype;
+  if (spec.has_quantized_factor && spec.bias_dtype == DType::kI32) {
+    return invalid(call, "bias has dtype i32; expected floats beside {}", output);
+  }
+  if (spec.has_quantized_factor && dtype == DType::kI32) {
+    return invalid(call,
+                   "{} is exact; expected f32, f16 or bf16, or integer codes and zero points with "
+                   "no scales or offsets",
+                   output);
+  }
   if (spec.has_quantized_factor) return check_fits_quantized(call, output);
   if (!can_store_product(spec.a_dtype, spec.b_dtype, dtype)) {
     const bool can_widen = is_float(spec.a_dtype) && spec.a_dtype != DType::kF64;
@@ -104,7 +113,13 @@ inline Status check_call(const Call& call, const TensorView& output,
   if (!shape) return shape.status();
   MATCHECK_TRY(check_input_memory(call));
   if (quantized != nullptr) return check_quantized_output(call, *shape, *quantized);
-  MATCHECK_TRY(check_output(output_spec(call, *shape), output));
+  OutputSpec spec = output_spec(call, *shape);
+  if (output.dtype == DType::kI32 && call.has_integer_factors()) {
+    MATCHECK_TRY(check_integer_scalars(call));
+    spec.a_dtype = spec.b_dtype = DType::kI32;
+    spec.has_quantized_factor = false;
+  }
+  MATCHECK_TRY(check_output(spec, output));
   return check_output_is_separate(call, output);
 }
 

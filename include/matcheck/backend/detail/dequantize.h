@@ -256,8 +256,13 @@ inline Matrix dequantize(const Matrix& x, const HostKernels& kernels, float* val
       }
     });
   }
+  for (std::int64_t index = 0; x.dtype == DType::kI32 && index < x.rows * x.columns; ++index) {
+    // Only a zero point far outside the codes' range could leave that of an i32.
+    const auto integer = static_cast<std::int32_t>(std::clamp(values[index], -0x1p30F, 0x1p30F));
+    std::memcpy(values + index, &integer, sizeof(integer));
+  }
   const Matrix plain = {
-      values, 0, DType::kF32, lines.rows, lines.columns, lines.columns * kItemBytes, kItemBytes};
+      values, 0, x.dtype, lines.rows, lines.columns, lines.columns * kItemBytes, kItemBytes};
   return by_column ? plain.transposed() : plain;
 }
 

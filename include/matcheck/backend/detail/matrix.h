@@ -16,10 +16,13 @@ struct Patches;
 /// at a time.
 enum class Source : std::uint8_t {
   kMemory,
-  /// `base` is a QuantizedState, and the addresses are those of its as_decoded().
+  /// `base` is a QuantizedState, and the addresses are those of its as_decoded(). With the dtype
+  /// i32, its values are integers.
   kQuantized,
   /// `base` is a Patches.
   kPatches,
+  /// `base` is a ComplexParts.
+  kComplex,
 };
 
 /// What a Matrix that is not in memory shows.

@@ -11,6 +11,7 @@
 #include <cstdint>
 
 #include "matcheck/backend/detail/backend.h"
+#include "matcheck/backend/detail/complex_parts.h"
 #include "matcheck/backend/detail/dequantize.h"
 #include "matcheck/backend/detail/host_tasks.h"
 #include "matcheck/backend/detail/patch_surroundings.h"
@@ -203,6 +204,7 @@ class TiledJobs {
 
   [[nodiscard]] Matrix load(const Matrix& x, std::int64_t slot = 0) const noexcept {
     std::byte* const values = tiles_.values + slot * tiles_.slot_bytes;
+    if (x.source == Source::kComplex) return gather_parts(x, values);
     return x.is_quantized() ? dequantize(x, kernels_, reinterpret_cast<float*>(values))
                             : gather(x, values);
   }

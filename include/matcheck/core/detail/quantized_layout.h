@@ -48,6 +48,19 @@ constexpr bool has_integer_codes(const QuantizedState& state) noexcept {
   return !state.format && range_of(state.codes).unit == 0;
 }
 
+/// Whether all values are integers: codes less their zero points.
+constexpr bool has_integer_values(const QuantizedState& state) noexcept {
+  const Quantization& parts = state.quantization;
+  const QuantizedPart& zero = parts.zero_points;
+  const bool has_whole_zero =
+      zero.is_constant ? -0x1p16 <= zero.constant && zero.constant <= 0x1p16 &&
+                             zero.constant == static_cast<int>(zero.constant)
+                       : is_integer(zero.tensor.dtype) && zero.type != CodeType::kF4E2M1 &&
+                             zero.type != CodeType::kF8E8M0;
+  return has_integer_codes(state) && has_whole_zero && parts.scales.is_constant &&
+         parts.scales.constant == 1 && parts.offsets.is_constant && parts.offsets.constant == 0;
+}
+
 /// Whether a kernel may sum large parts of the values separately, and cancel them afterwards.
 constexpr bool has_offsets(const QuantizedState& state) noexcept {
   if (state.format) return state.format->has_offsets;

@@ -3,21 +3,33 @@
 // Sends each operation that is more than one plain product to its lowering.
 
 #include "matcheck/verify/detail/attention_check.h"
+#include "matcheck/verify/detail/complex_check.h"
 #include "matcheck/verify/detail/convolution_check.h"
 #include "matcheck/verify/detail/grouped_check.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
-/// No checksum survives an activation.
+/// Whether `verify` needs more than the pipeline's first stage to lower a call.
+inline bool is_composite(const Call& call, const TensorView& output) noexcept {
+  return call.details != nullptr || output.dtype == DType::kComplex64 ||
+         output.dtype == DType::kComplex128 ||
+         (output.dtype == DType::kI32 && call.has_quantized_factor());
+}
+
+/// Prepared checksums are no use after an activation, nor for an exact product of quantised
+/// factors.
 inline Status check_can_recompute(const CompositeCall& composite) noexcept {
   const Call& call = composite.call;
-  const EpilogueSteps& steps = call.details->epilogue;
-  if (std::all_of(steps.begin(), steps.end(),
-                  [](const auto& step) { return step.factors.has_value(); }))
-    return {};
-  if (call.weights.detached) {
-    return invalid("activated", "{} is detached; expected the weights, to recompute with", call.b);
+  const bool is_activated =
+      call.has_epilogue() &&
+      std::any_of(call.details->epilogue.begin(), call.details->epilogue.end(),
+                  [](const EpilogueStep& step) { return !step.factors; });
+  const bool is_exact = composite.output.dtype == DType::kI32 && call.has_quantized_factor();
+  if (call.weights.detached && (is_activated || is_exact)) {
+    return invalid(call.name, "{} is detached; expected the weights, which {} needs", call.b,
+                   is_activated ? "an activation" : "an exact output");
   }
+  if (!is_activated) return {};
   // As for an exhaustive check: a read of the weights for every few rows.
   const Shape& b = call.b.tensor.shape;
   const double depth = b.rank() == 0 ? 0 : static_cast<double>(b[call.summed_axis_of_b()]);
@@ -46,6 +58,7 @@ MATCHECK_RARE inline Status check_composite(const CompositeCall& composite) noex
   if (call.kind == OperationKind::kAttention) return check_attention(composite);
   if (call.kind == OperationKind::kConvolution) return check_convolution(composite);
   if (call.kind == OperationKind::kGroupedMm) return check_grouped_mm(composite);
+  if (is_complex(composite.output.dtype)) return ComplexCheck(composite).run();
   return check_one_part(composite);
 }
 

@@ -66,7 +66,8 @@ inline Status check_in_panels(const Check& check, Queue& queue, Context& context
   const bool sums_whole_rows = screens && can_read_b && operands.prepared == nullptr &&
                                needs_whole_rows(plan, check.rows_per_b());
   const bool takes_masks = screens && can_read_b && problem.bias &&
-                           is_float(problem.c.first.dtype) && !problem.c.first.is_quantized();
+                           is_float(problem.c.first.dtype) && problem.c.first.is_in_memory() &&
+                           problem.b.first.source != Source::kComplex;
   Summer summer(problem, operands.prepared, plan.probe, plan.precision().product.scalars,
                 Summer::Mode::kPanels, sums_whole_rows);
   MaskedRows::Scratch masks;

@@ -48,6 +48,8 @@ class PartsCheck {
         queue_(queue),
         unsupported_reason_(unsupported_reason),
         weights_(composite.call.weights) {
+    // The checksums of quantised weights are floats, and no use to an exact product.
+    if (plan.precision().is_exact() && weights_.quantized) weights_.checksums = {};
     if (composite.call.has_epilogue()) take_epilogue(composite.call.details->epilogue);
   }
 
@@ -105,7 +107,8 @@ class PartsCheck {
   void take_epilogue(const EpilogueSteps& steps) noexcept {
     for (EpilogueStep& step : epilogue_.emplace(Epilogue{steps, {}}).steps.steps) {
       if (step.factors && queue_.session() != nullptr)
-        move_to_host(*step.factors, TensorView(*step.factors), "factors", "factors, which the host applies", queue_);
+        move_to_host(*step.factors, TensorView(*step.factors), "factors",
+                     "factors, which the host applies", queue_);
     }
   }
 

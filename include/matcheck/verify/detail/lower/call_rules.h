@@ -85,16 +85,19 @@ inline Status check_options(std::string_view call, const VerifyOptions& options,
 }
 
 /// `depth` and `width` are the k and n of the right-hand factor `b`.
+inline Status check_extents(std::string_view call, const Argument& b, std::int64_t depth,
+                            std::int64_t width) noexcept {
+  if (depth <= kMaxExtent && width <= kMaxExtent) return {};
+  return failure(StatusCode::kUnsupported, call, "{} is too large; expected k and n up to 2^31", b);
+}
+
 inline Status check_is_supported(std::string_view call, const Argument& b, std::int64_t depth,
                                  std::int64_t width, const Context& context) noexcept {
   if (!is_float(b.tensor.dtype) && !is_int8(b.tensor.dtype)) {
     return failure(StatusCode::kUnsupported, call,
                    "{} cannot be verified; expected f64, f32, f16, bf16, fp8, i8 or u8", b);
   }
-  if (depth > kMaxExtent || width > kMaxExtent) {
-    return failure(StatusCode::kUnsupported, call, "{} is too large; expected k and n up to 2^31",
-                   b);
-  }
+  MATCHECK_TRY(check_extents(call, b, depth, width));
   return check_has_backend(call, b, context);
 }
 
@@ -122,6 +125,14 @@ inline Status check_work(const Call& call, const Problem& problem, Depth depth,
   return check_work(call.name, products * m * per_row + reads_of_b * k * n);
 }
 
+inline Status check_bias_is_intact(const Call& call, const TensorView& output) noexcept {
+  if (!call.reads_bias() || !share_memory(call.bias->tensor, output)) return {};
+  return invalid(call.name,
+                 "{} is also the output, so the kernel has overwritten it; expected a copy, or a "
+                 "call to expect() before the kernel",
+                 *call.bias);
+}
+
 /// Completes a problem, if it can be checked.
 inline Status lower_output(const Call& call, const TensorView& output,
                            const QuantizedState* quantized, const VerifyOptions& options,
@@ -132,6 +143,8 @@ inline Status lower_output(const Call& call, const TensorView& output,
   MATCHECK_TRY(check_output_is_supported(call.name, output));
   problem.c = as_output(output, problem.geometry);
   problem.c.first.bind(quantized);
+  if (output.dtype == DType::kI32 && call.has_quantized_factor())
+    problem.a.first.dtype = problem.b.first.dtype = DType::kI32;
   return check_work(call, problem, options.depth, /*reads_c=*/true);
 }
 
@@ -143,12 +156,7 @@ MATCHECK_RARE inline Status lower_checked(const Call& call, const TensorView& ou
                                           const QuantizedState* quantized = nullptr) noexcept {
   MATCHECK_TRY(check_call(call, output, quantized));
   MATCHECK_TRY(check_options(call.name, options, !call.weights.detached));
-  if (call.reads_bias() && quantized == nullptr && share_memory(call.bias->tensor, output)) {
-    return invalid(call.name,
-                   "{} is also the output, so the kernel has overwritten it; expected a copy, or a "
-                   "call to expect() before the kernel",
-                   *call.bias);
-  }
+  if (quantized == nullptr) MATCHECK_TRY(check_bias_is_intact(call, output));
   problem = lower_inputs(call, output.shape);
   return lower_output(call, output, quantized, options, context, problem);
 }
@@ -168,12 +176,15 @@ inline bool converts_bias(DType bias, DType output) noexcept {
 inline ProductFacts product_facts(const Call& call, const Problem& problem) noexcept {
   const Matrix& c = problem.c.first;
   const std::int64_t k = problem.geometry.k;
+  if (problem.a.first.dtype == DType::kI32)
+    return {DType::kI32, c.dtype, k, call.scalars, call.reads_bias()};
   ProductFacts facts = {call.input_dtype(),
                         c.dtype,
                         k,
                         call.scalars,
                         call.reads_bias(),
-                        quantized_facts(call, k, c.is_quantized() ? &c.quantized() : nullptr), convolution_facts(call)};
+                        quantized_facts(call, k, c.is_quantized() ? &c.quantized() : nullptr),
+                        convolution_facts(call)};
   facts.has_bf16_factor =
       call.a.tensor.dtype == DType::kBF16 || call.b.tensor.dtype == DType::kBF16;
   facts.converts_bias = call.bias && converts_bias(call.bias->tensor.dtype, c.dtype);

@@ -38,7 +38,7 @@ struct Geometry {
 
 inline bool has_offsets(const Matrix& x) noexcept {
   if (x.source == Source::kPatches) return x.patches().x.margin > 0;
-  return x.is_quantized() && has_offsets(x.quantized());
+  return x.is_quantized() && x.dtype != DType::kI32 && has_offsets(x.quantized());
 }
 
 /// One product of a batch, or some rows and columns of one.
@@ -113,7 +113,9 @@ struct Problem {
   }
 
   [[nodiscard]] constexpr bool is_gathered() const noexcept {
-    return a.first.source == Source::kPatches || b.first.source == Source::kPatches;
+    // Where a complex product has no terms, its output or its bias may still need gathering.
+    return std::max({a.first.source, b.first.source, c.first.source,
+                     bias ? bias->first.source : Source::kMemory}) >= Source::kPatches;
   }
 
   /// Whether rows have so few columns and terms, as a depthwise convolution's, that recomputing

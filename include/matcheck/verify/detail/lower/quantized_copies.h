@@ -24,6 +24,19 @@ inline void move_to_host(TensorView& tensor, const TensorView& memory, std::stri
   tensor.device = {};
 }
 
+inline constexpr std::string_view kComplexOnHost =
+    "complex numbers, which only the host multiplies";
+
+/// The same for `x`, a matrix of the complex `tensor`.
+inline void read_on_host(Matrix& x, TensorView tensor, Queue& queue) noexcept {
+  if (queue.session() == nullptr) return;
+  const std::int64_t within = x.offset_bytes - tensor.offset_bytes;
+  move_to_host(tensor, TensorView(tensor), "a complex tensor", kComplexOnHost, queue);
+  x.base = tensor.data;
+  x.offset_bytes = tensor.offset_bytes + within;
+  x.is_on_host = true;
+}
+
 /// The matrices refer to this object, and the copies last as long as the queue. A failure shows in
 /// the queue's status.
 class QuantizedCopies {

@@ -1,0 +1,81 @@
+#pragma once
+
+// Complex matrices as real ones, so that a complex product is a real one of twice the k and n:
+//
+//     [re(a) im(a)] * [ re(b) im(b)] = [re(a * b) im(a * b)]
+//                     [-im(b) re(b)]
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "matcheck/backend/detail/matrix.h"
+
+namespace matcheck::detail {
+
+struct ComplexParts {
+  /// The real matrix. Unless it is a view of `numbers`, it refers to this object.
+  [[nodiscard]] constexpr Matrix as_real() const noexcept {
+    const DType dtype = part_dtype(numbers.dtype);
+    Matrix parts = Matrix::dense(dtype, (is_b ? 2 : 1) * numbers.rows, 2 * numbers.columns);
+    if (parts.rows * parts.columns == 0 ||
+        (!is_b && !is_conjugate && (numbers.has_contiguous_rows() || numbers.columns == 1))) {
+      parts.base = numbers.base;
+      parts.offset_bytes = numbers.offset_bytes;
+      parts.row_stride_bytes = numbers.row_stride_bytes;
+      parts.is_on_host = numbers.is_on_host;
+      return parts;
+    }
+    if (!is_b && numbers.row_stride_bytes == 0) parts.row_stride_bytes = 0;
+    parts.base = this;
+    parts.source = Source::kComplex;
+    parts.is_on_host = true;
+    return parts;
+  }
+
+  /// On the host, unless `as_real` is a view of them.
+  Matrix numbers;
+  bool is_conjugate = false;
+  /// Each number becomes four.
+  bool is_b = false;
+};
+
+/// Copies a part of an `as_real()` into `values`. `Bits` is as wide as its elements.
+template <class Bits>
+Matrix gather_parts(const Matrix& x, std::byte* values) noexcept {
+  constexpr std::int64_t kItemBytes = sizeof(Bits);
+  constexpr Bits kSign = Bits{1} << (8 * kItemBytes - 1);
+  const auto& parts = *static_cast<const ComplexParts*>(x.base);
+  const std::int64_t width = 2 * parts.numbers.columns;
+  const std::int64_t step = x.column_stride_bytes / kItemBytes;
+  const std::int64_t row_step = step / width;
+  const std::int64_t column_step = step % width;
+  std::byte* next = values;
+  for (std::int64_t line = 0; line < x.rows; ++line) {
+    const std::int64_t first = (x.offset_bytes + line * x.row_stride_bytes) / kItemBytes;
+    std::int64_t row = first / width;
+    std::int64_t column = first % width;
+    for (std::int64_t done = 0; done < x.columns; ++done, row += row_step, column += column_step) {
+      const bool is_lower = parts.is_b && (row & 1) != 0;
+      const bool is_imaginary = ((column & 1) != 0) != is_lower;
+      Bits bits = 0;
+      std::memcpy(&bits,
+                  parts.numbers.at(parts.is_b ? row >> 1 : row, column >> 1) +
+                      (is_imaginary ? kItemBytes : 0),
+                  kItemBytes);
+      if (is_imaginary && is_lower != parts.is_conjugate) bits ^= kSign;
+      std::memcpy(next, &bits, kItemBytes);
+      next += kItemBytes;
+    }
+  }
+  Matrix tile = Matrix::dense(x.dtype, x.rows, x.columns);
+  tile.base = values;
+  return tile;
+}
+
+inline Matrix gather_parts(const Matrix& x, std::byte* values) noexcept {
+  return x.dtype == DType::kF64 ? gather_parts<std::uint64_t>(x, values)
+                                : gather_parts<std::uint32_t>(x, values);
+}
+
+}  // namespace matcheck::detail
