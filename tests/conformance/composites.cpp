@@ -41,7 +41,8 @@ struct Composites : Trial {
     const Result<PreparedWeights> prepared = prepare_mm(experts, {}, context());
     for (const Operand& weights : {Operand(experts), Operand(*prepared)}) {
       for (const Index row : {0, 7, 20})
-        expect_sharp(grouped_mm(place(a), weights, place(offsets, {4})), c, row, 77);
+        static_cast<void>(
+            expect_sharp(grouped_mm(place(a), weights, place(offsets, {4})), c, row, 77));
     }
     offsets.set(0, 2, 6);
     require_refusal(
