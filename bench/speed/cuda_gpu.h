@@ -26,9 +26,9 @@ void must_pass(const AnyReport& report) {
 
 /// A row-major matrix that owns its memory.
 struct GpuMatrix {
-  GpuMatrix(DType dtype, Index rows, Index columns);
+  GpuMatrix(DType element, Index row_count, Index column_count);
   /// With the first elements of a tensor that has no gaps, in the order of its memory.
-  GpuMatrix(const Tensor& values, Index rows, Index columns);
+  GpuMatrix(const Tensor& values, Index row_count, Index column_count);
 
   [[nodiscard]] std::size_t bytes() const;
   [[nodiscard]] MutableView view() const;
