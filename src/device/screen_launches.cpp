@@ -148,8 +148,7 @@ void ScreenLaunches::add_samples(Stage stage, int index, const ScreenJob& job,
   const bool is_whole = index == kernels::kOverWholeRows;
   const bool is_exhaustive = job.kind == ScreenJob::Kind::kExhaustive;
   const auto sampled = [&](std::int64_t count) -> Spread {
-    // The last rows are often padding, which would show nothing.
-    if (is_whole) return {0, job.tests_whole_rows && count > 1 ? 2 : 1, ceil_div(count, 2)};
+    if (is_whole) return usual_whole_rows(job.tests_whole_rows ? count : 1);
     return is_exhaustive ? Spread{0, count, 1} : sampled_rows(count);
   };
   kernels::Pass& pass = task_.passes[index];

@@ -170,7 +170,8 @@ struct Monitors : Trial {
 
   void weights_may_go_before_the_ledger_is_read() {
     for (const bool is_replaced : {false, true}) {
-      Monitor monitor;
+      // Checksums alone cannot fail a product that may have 16-bit parts.
+      Monitor monitor({.verify = kIeee});
       Site site = add_site(monitor, "layer", {3, 64, 200});
       run(monitor, site, element(1, 9), 50);
       require_ok(monitor.submit(context()));

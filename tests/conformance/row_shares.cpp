@@ -27,7 +27,9 @@ struct RowShares : Trial {
                             Mode::kVouched, Mode::kQueuedPrepared}) {
       std::vector<int> times(kRows);
       for (std::uint64_t seed = 10; seed < 14; ++seed) {
-        const Report report = check(inputs, wrong, mode, {.seed = seed, .row_share = 0.25});
+        const Report report =
+            check(inputs, wrong, mode,
+                  {.arithmetic = Arithmetic::ieee(), .seed = seed, .row_share = 0.25});
         require(report.finding_count == kRows / 4 && report.checked_share == 0.25,
                 "a quarter of the rows", report);
         for (const Finding& finding : report.findings)

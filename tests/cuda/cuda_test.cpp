@@ -4,6 +4,7 @@
 
 #include "cuda/fixture.h"
 #include "device/runtime.h"
+#include "matcheck/verify/detail/screen/screen_job.h"
 
 namespace matcheck::test {
 namespace {
@@ -88,6 +89,34 @@ TEST_F(Cuda, VerifyGivesTheVendorsErrorAndLeaksNothingWhicheverCallFails) {
       });
     }
   }
+}
+
+TEST_F(Cuda, SoDoesAMonitor) {
+  Tensor wrong = c;
+  wrong.set(2, 5, 900);
+  const Product product = place_product(wrong);
+  fail_each_call(Verdict::kFail, [&](Context& context) {
+    Monitor monitor;
+    const Result<Layer> layer = monitor.add_mm("layer", product.b, context);
+    if (!layer) return std::pair(Verdict::kError, layer.status());
+    const Inspection noted = monitor.enqueue(*layer, product.a, product.c, context);
+    if (!noted.queued) return outcome(noted.report);
+    std::vector<Inspection> found = monitor.poll(context);
+    if (found.empty()) found = monitor.collect(context);
+    const LayerCounters counted = monitor.counters()[0];
+    EXPECT_GT(counted.failed + counted.errors, 0);
+    return found.empty() ? std::pair(Verdict::kPass, Status()) : outcome(found[0].report);
+  });
+}
+
+TEST_F(Cuda, ALedgerThatContradictsItselfIsAnError) {
+  const detail::LedgerEntry right = {{1, 1, 3, 0, 2}, {3, 7, 0, {}, 0, 0, 0, 0, 0, 0, 0}};
+  EXPECT_THAT(right.check_covers("mm", 10, 2), is_ok());
+  const auto is_corrupt = is_refused(StatusCode::kDeviceError, "contradict");
+  EXPECT_THAT(right.check_covers("mm", 11, 2), is_corrupt);
+  EXPECT_THAT(right.check_covers("mm", 10, 3), is_corrupt);
+  EXPECT_THAT(right.check_follows("mm", {2, 0, 0, 0, 0}, 2), is_corrupt);
+  EXPECT_THAT(detail::LedgerEntry().check_covers("mm", 10, 2), is_corrupt);
 }
 
 TEST_F(Cuda, SoDoTheOtherChecks) {

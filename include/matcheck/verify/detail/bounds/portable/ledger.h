@@ -92,4 +92,4 @@ typedef struct {
 // NOLINTEND(modernize-use-using, readability-identifier-naming)
 
 /// Keeps the sum of 2^31 rows' squares within a float, and each of them normal.
-INLINE real output_scale() { return (real)0x1p-24f; }
+INLINE real output_scale() { return (real)0x1p-24F; }
