@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "matcheck/backend/detail/matrix.h"
@@ -118,160 +119,199 @@ struct PatchWindow {
   std::int64_t column_step;
 };
 
-/// Copies a window into a dense tile: for each tap and line of the output, a block of outputs by
-/// channels.
+/// Of some evenly spaced outputs of an axis, those whose tap reads the input, and where.
+struct TapHits {
+  TapHits() noexcept = default;
+  TapHits(const PatchAxis& axis, std::int64_t output, std::int64_t tap, std::int64_t outputs = 1,
+          std::int64_t output_step = 0) noexcept {
+    std::int64_t input = axis.reach(output, tap);
+    std::int64_t input_step = outputs > 1 ? output_step * axis.step : 1;
+    if (axis.divisor > 1) {
+      step = axis.divisor / std::gcd(input_step, axis.divisor);
+      for (; input % axis.divisor != 0; input += input_step) {
+        if (++first >= std::min(outputs, step)) return;
+      }
+      input /= axis.divisor;
+      input_step /= axis.divisor / step;
+      outputs = ceil_div(outputs - first, step);
+    }
+    const std::int64_t skipped = input < 0 ? ceil_div(-input, input_step) : 0;
+    if (input + (outputs - 1) * input_step >= axis.inputs)
+      outputs = ceil_div(axis.inputs - input, input_step);
+    if (outputs <= skipped) return;
+    count = outputs - skipped;
+    first += skipped * step;
+    offset_bytes = (input + skipped * input_step) * axis.stride_bytes;
+    if (count > 1) step_bytes = input_step * axis.stride_bytes;
+  }
+
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+  std::int64_t step = 1;
+  std::int64_t offset_bytes = 0;
+  std::int64_t step_bytes = 0;
+};
+
+/// Copies a window into a dense tile, a tap at a time.
 template <std::int64_t kItemBytes>
 class PatchGatherer {
  public:
   PatchGatherer(const Patches& patches, const PatchWindow& window, const Matrix& tile) noexcept
-      : patches_(patches), window_(window), tile_(tile) {}
+      : patches_(patches),
+        window_(window),
+        tile_(tile),
+        is_by_column_(!tile.has_contiguous_rows() || tile.columns == 1) {}
 
-  void run() const noexcept {
+  void run() noexcept {
     const Patches& p = patches_;
-    for (std::int64_t column = 0, count = 0; column < window_.columns; column += count) {
+    for (std::int64_t column = 0; column < window_.columns; column += strip_.columns) {
       const std::int64_t k = window_.first_column + column * window_.column_step;
       const std::int64_t tap = k / p.channels;
       const std::int64_t channel = k % p.channels;
-      count =
-          window_.column_step == 1 ? std::min(window_.columns - column, p.channels - channel) : 1;
-      const Patches::Place taps = {0, tap / p.x.taps / p.y.taps, tap / p.x.taps % p.y.taps,
-                                   tap % p.x.taps};
-      fill(tile_.take_columns(column, count), taps, channel);
+      strip_ = tile_.take_columns(
+          column,
+          window_.column_step == 1 ? std::min(window_.columns - column, p.channels - channel) : 1);
+      fill_strip({channel * p.channel_stride_bytes, tap / p.x.taps / p.y.taps,
+                  tap / p.x.taps % p.y.taps, tap % p.x.taps});
     }
   }
 
  private:
-  /// Of some evenly spaced outputs, those whose tap reads the input, and where.
-  struct Hits {
-    std::int64_t first = 0;
-    std::int64_t count = 0;
-    std::int64_t step = 1;
-    std::int64_t offset_bytes = 0;
-    std::int64_t step_bytes = 0;
+  /// Rows of the tile.
+  struct Gap {
+    std::int64_t first;
+    std::int64_t count;
   };
+  /// Rows of the tile, and where their first channel lies from the tensor's data.
+  struct Run {
+    std::int64_t first;
+    std::int64_t count;
+    std::int64_t step;
+    std::int64_t offset_bytes;
+    std::int64_t step_bytes;
+  };
+  static constexpr std::size_t kMostRuns = 32;
 
-  static Hits hits_of(const PatchAxis& axis, std::int64_t output, std::int64_t tap,
-                      std::int64_t outputs = 1, std::int64_t output_step = 0) noexcept {
-    Hits hits;
-    std::int64_t input = axis.reach(output, tap);
-    std::int64_t step = outputs > 1 ? output_step * axis.step : 1;
-    if (axis.divisor > 1) {
-      hits.step = axis.divisor / std::gcd(step, axis.divisor);
-      for (; input % axis.divisor != 0; input += step) {
-        if (++hits.first >= std::min(outputs, hits.step)) return {};
-      }
-      input /= axis.divisor;
-      step /= axis.divisor / hits.step;
-      outputs = ceil_div(outputs - hits.first, hits.step);
-    }
-    const std::int64_t skipped = input < 0 ? ceil_div(-input, step) : 0;
-    const bool is_cut = input + (outputs - 1) * step >= axis.inputs;
-    hits.count = (is_cut ? ceil_div(axis.inputs - input, step) : outputs) - skipped;
-    if (hits.count <= 0) return {};
-    hits.first += skipped * hits.step;
-    hits.offset_bytes = (input + skipped * step) * axis.stride_bytes;
-    if (hits.count > 1) hits.step_bytes = step * axis.stride_bytes;
-    return hits;
-  }
-
-  /// Calls `visit(row, rows, hits)` for each line. Offsets count from the tensor's data.
-  template <class Visit>
-  void for_each_line(const Patches::Place& taps, const Visit& visit) const noexcept {
-    window_.for_each_line(
-        patches_, [&](const Patches::Place& place, std::int64_t row, std::int64_t rows) {
-          const Hits z = hits_of(patches_.z, place.z, taps.z);
-          const Hits y = hits_of(patches_.y, place.y, taps.y);
-          Hits x = z.count == 0 || y.count == 0
-                       ? Hits()
-                       : hits_of(patches_.x, place.x, taps.x, rows, window_.row_step);
-          x.offset_bytes += place.image_bytes + z.offset_bytes + y.offset_bytes;
-          visit(row, rows, x);
-        });
-  }
-
-  /// Fills the columns of one tap. Where lines follow each other alike in the input and the output,
-  /// one copy takes them all, and the padding between them is cleared afterwards.
-  void fill(const Matrix& strip, const Patches::Place& taps, std::int64_t channel) const noexcept {
-    const auto write = [&](const Hits& run) {
-      if (run.count == 0) return;
-      copy({patches_.tensor.data, run.offset_bytes + channel * patches_.channel_stride_bytes,
-            strip.dtype, run.count, strip.columns, run.step_bytes, patches_.channel_stride_bytes},
-           strip.take_rows(run.first, run.count, run.step));
-    };
+  /// `taps.image_bytes` leads to the strip's first channel.
+  void fill_strip(const Patches::Place& taps) noexcept {
+    // Only the padding at the ends of lines is left to gaps.
     const bool has_holes = patches_.x.divisor > 1;
-    if (has_holes) clear(strip);
-    Hits run;
-    bool has_padding = false;
-    for_each_line(taps, [&](std::int64_t row, std::int64_t rows, Hits hits) {
-      has_padding = has_padding || hits.count < rows;
-      if (hits.count == 0) return;
-      hits.first += row;
-      const std::int64_t apart = hits.first - run.first;
-      if (!has_holes && run.count > 0 && run.step_bytes == kItemBytes &&
-          hits.step_bytes == kItemBytes &&
-          hits.offset_bytes - run.offset_bytes == apart * kItemBytes) {
-        run.count = apart + hits.count;
-      } else {
-        write(std::exchange(run, hits));
-      }
-    });
-    write(run);
-    if (has_holes || !has_padding) return;
-    for_each_line(taps, [&](std::int64_t row, std::int64_t rows, const Hits& hits) {
-      const std::int64_t end = hits.first + hits.count;
-      clear(strip.take_rows(row, hits.first));
-      clear(strip.take_rows(row + end, rows - end));
-    });
-  }
-
-  /// Whether a block of the tile is best written down its columns.
-  static bool goes_down(const Matrix& block) noexcept {
-    return block.columns == 1 || (block.rows > 1 && !block.has_contiguous_rows());
-  }
-
-  static void clear(Matrix block) noexcept {
-    if (block.rows == 0) return;
-    static constexpr std::array<std::byte, kItemBytes> kZero = {};
-    if (goes_down(block)) block = block.transposed();
-    if (!block.has_contiguous_rows())
-      return copy({kZero.data(), 0, block.dtype, block.rows, block.columns}, block);
-    for (std::int64_t line = 0; line < block.rows; ++line) {
-      std::memset(const_cast<std::byte*>(block.at(line, 0)), 0,
-                  static_cast<std::size_t>(block.columns * kItemBytes));
+    if (has_holes) {
+      add_gap(0, strip_.rows);
+      flush();
     }
+    TapHits whole_line;
+    if (window_.row_step == 1)
+      whole_line = {patches_.x, 0, taps.x, std::min(patches_.x.outputs, window_.rows), 1};
+    window_.for_each_line(patches_, [&](const Patches::Place& place, std::int64_t row,
+                                        std::int64_t rows) {
+      if (runs_ == kMostRuns || gaps_ + 2 > 2 * kMostRuns) flush();
+      const TapHits z(patches_.z, place.z, taps.z);
+      const TapHits y(patches_.y, place.y, taps.y);
+      const TapHits x = window_.row_step == 1 && rows == patches_.x.outputs
+                            ? whole_line
+                            : TapHits(patches_.x, place.x, taps.x, rows, window_.row_step);
+      if (z.count == 0 || y.count == 0 || x.count == 0) return add_gap(row, has_holes ? 0 : rows);
+      add_run(
+          {row + x.first, x.count, x.step,
+           place.image_bytes + taps.image_bytes + z.offset_bytes + y.offset_bytes + x.offset_bytes,
+           x.step_bytes},
+          /*may_join=*/!has_holes);
+      if (has_holes) return;
+      add_gap(row, x.first);
+      add_gap(row + x.first + x.count, rows - x.first - x.count);
+    });
+    flush();
   }
 
-  static void copy(Matrix from, Matrix to) noexcept {
-    if (goes_down(to)) {
-      from = from.transposed();
-      to = to.transposed();
-    }
-    const bool is_packed = to.has_contiguous_rows();
-    for (std::int64_t line = 0; line < to.rows; ++line) {
-      const std::byte* const source = from.at(line, 0);
-      auto* const target = const_cast<std::byte*>(to.at(line, 0));
-      if (is_packed && from.has_contiguous_rows()) {
-        std::memcpy(target, source, static_cast<std::size_t>(to.columns * kItemBytes));
-      } else if (is_packed && from.column_stride_bytes == 2 * kItemBytes) {
-        // Compilers vectorise this, the usual stride.
-        copy_line(source, 2 * kItemBytes, target, kItemBytes, to.columns);
-      } else {
-        copy_line(source, from.column_stride_bytes, target, to.column_stride_bytes, to.columns);
+  /// Where lines follow each other alike in the input and the output, one copy takes them all. The
+  /// gaps between them are cleared afterwards.
+  void add_run(const Run& run, bool may_join) noexcept {
+    if (may_join && runs_ > 0 && run.step_bytes == kItemBytes) {
+      Run& last = run_list_[runs_ - 1];
+      const std::int64_t apart = run.first - last.first;
+      if (last.step_bytes == kItemBytes &&
+          run.offset_bytes - last.offset_bytes == apart * kItemBytes) {
+        last.count = apart + run.count;
+        return;
       }
     }
+    run_list_[runs_++] = run;
   }
 
-  static void copy_line(const std::byte* __restrict source, std::int64_t source_step,
-                        std::byte* __restrict target, std::int64_t target_step,
+  void add_gap(std::int64_t first, std::int64_t count) noexcept {
+    if (count > 0) gap_list_[gaps_++] = {first, count};
+  }
+
+  void flush() noexcept {
+    const std::span runs(run_list_.data(), std::exchange(runs_, 0));
+    const std::span gaps(gap_list_.data(), std::exchange(gaps_, 0));
+    // Copies, since the compiler must assume that bytes are written over the members.
+    const auto* const data = static_cast<const std::byte*>(patches_.tensor.data);
+    const std::int64_t channel_bytes = patches_.channel_stride_bytes;
+    const Matrix strip = strip_;
+    const auto at = [&](std::int64_t row, std::int64_t channel) {
+      return const_cast<std::byte*>(strip.at(row, channel));
+    };
+    if (is_by_column_) {
+      for (std::int64_t channel = 0; channel < strip.columns; ++channel) {
+        for (const Run& run : runs) {
+          copy(data + (run.offset_bytes + channel * channel_bytes), run.step_bytes,
+               at(run.first, channel), run.step, run.count);
+        }
+        for (const Gap& gap : gaps) clear(at(gap.first, channel), gap.count);
+      }
+      return;
+    }
+    for (const Run& run : runs) {
+      for (std::int64_t index = 0; index < run.count; ++index) {
+        copy(data + (run.offset_bytes + index * run.step_bytes), channel_bytes,
+             at(run.first + index * run.step, 0), 1, strip.columns);
+      }
+    }
+    for (const Gap& gap : gaps) {
+      for (std::int64_t row = gap.first; row < gap.first + gap.count; ++row)
+        clear(at(row, 0), strip.columns);
+    }
+  }
+
+  static void clear(std::byte* target, std::int64_t count) noexcept {
+    // Most gaps are one element, which needs no call.
+    std::memset(target, 0, kItemBytes);
+    if (count > 1) std::memset(target, 0, static_cast<std::size_t>(count * kItemBytes));
+  }
+
+  /// `target_step` is in elements.
+  static void copy(const std::byte* source, std::int64_t source_bytes, std::byte* target,
+                   std::int64_t target_step, std::int64_t count) noexcept {
+    if (target_step == 1 && source_bytes == kItemBytes) {
+      std::memcpy(target, source, static_cast<std::size_t>(count * kItemBytes));
+    } else if (target_step == 1 && source_bytes == 2 * kItemBytes) {
+      // Compilers vectorise this, the usual stride.
+      copy_each(source, 2 * kItemBytes, target, kItemBytes, count);
+    } else {
+      copy_each(source, source_bytes, target, target_step * kItemBytes, count);
+    }
+  }
+
+  static void copy_each(const std::byte* __restrict source, std::int64_t source_bytes,
+                        std::byte* __restrict target, std::int64_t target_bytes,
                         std::int64_t count) noexcept {
 #pragma GCC unroll 4
     for (std::int64_t index = 0; index < count; ++index)
-      std::memcpy(target + index * target_step, source + index * source_step, kItemBytes);
+      std::memcpy(target + index * target_bytes, source + index * source_bytes, kItemBytes);
   }
 
   const Patches& patches_;
   const PatchWindow& window_;
   Matrix tile_;
+  bool is_by_column_;
+  /// The columns of the tap that is being filled, and what is still to be written to them.
+  Matrix strip_;
+  std::array<Run, kMostRuns> run_list_;
+  std::array<Gap, 2 * kMostRuns> gap_list_;
+  std::size_t runs_ = 0;
+  std::size_t gaps_ = 0;
 };
 
 /// Copies a matrix of patches into `values`, in the order that reads the input in the longest runs.
