@@ -33,6 +33,8 @@ struct Variant {
   std::optional<Types> types = std::nullopt;
   Index m = 0;
   std::uint64_t seed = 0;
+  /// The case is skipped on a device that would download its tensors.
+  bool needs_screen = false;
 };
 
 template <class Fixture>
@@ -55,6 +57,7 @@ class Suite {
     for (const NamedCase<Fixture>& named : cases) {
       run_case(named.name, variant, [&] {
         Fixture fixture = {{*this, variant}};
+        if (variant.needs_screen && fixture.must_download()) return;
         (fixture.*named.body)();
       });
     }
@@ -94,6 +97,7 @@ void run_wrong_arithmetic(Suite& suite);
 void run_hard_products(Suite& suite);
 void run_random_products(Suite& suite);
 void run_operations(Suite& suite);
+void run_composites(Suite& suite);
 void run_sensitivity(Suite& suite);
 void run_row_shares(Suite& suite);
 void run_quantized_weights(Suite& suite);

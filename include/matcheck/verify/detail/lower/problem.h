@@ -14,6 +14,8 @@
 
 namespace matcheck::detail {
 
+struct Epilogue;
+
 /// The rows that are recomputed together, and so share one read of B.
 inline constexpr std::int64_t kRecomputedRows = 32;
 
@@ -51,6 +53,7 @@ struct Block {
   std::int64_t column_step = 1;
   /// For a copy of quantised columns: each one's largest offset.
   const double* b_offsets = nullptr;
+  const Epilogue* epilogue = nullptr;
 
   [[nodiscard]] constexpr std::int64_t position(std::int64_t row,
                                                 std::int64_t column) const noexcept {
@@ -98,6 +101,8 @@ struct Problem {
   BatchedMatrix c = {};
   /// Absent when beta is 0.
   std::optional<BatchedMatrix> bias = std::nullopt;
+  /// Null unless the result is scaled or activated.
+  const Epilogue* epilogue = nullptr;
 
   [[nodiscard]] constexpr std::int64_t batch_count() const noexcept {
     return element_count(geometry.batch);
@@ -125,7 +130,8 @@ struct Problem {
             .c = c.at(position, batch),
             .bias = bias ? std::optional(bias->at(position, batch)) : std::nullopt,
             .first_position = position * geometry.m * geometry.n,
-            .row_step = geometry.n};
+            .row_step = geometry.n,
+            .epilogue = epilogue};
   }
 
   /// How many products in a row use the same B.
