@@ -143,6 +143,19 @@ def test_consecutive_seeds_take_all_rows(groups):
     assert [x.index for report in turns for x in report.findings] == [(0, 9, 13, 6)]
 
 
+@pytest.mark.parametrize("groups", [1, 2, 24])
+@pytest.mark.parametrize("shape", [(24, 1, 1), (2, 1, 9, 9)])
+def test_scaled_and_activated(groups, shape):
+    case = make_case((2, 24, 9, 9), (24, 24 // groups, 3, 3), padding=1, groups=groups)
+    factors = 1 + torch.rand(shape)
+    scaled, result = mc.scaled(case.operation(), factors), case.run() * factors
+    for operation, output in ((scaled, result), (mc.activated(scaled, "relu"), result.relu())):
+        assert mc.verify(operation, output)
+        output = output.clone()
+        output[1, 17, 3, 8] += 0.01
+        assert [x.index for x in mc.verify(operation, output).findings] == [(1, 17, 3, 8)]
+
+
 def test_empty_extents():
     weight, bias = torch.randn(4, 3, 3), torch.randn(4)
     assert mc.verify(mc.convolution(torch.empty(0, 3, 8), weight, bias), torch.empty(0, 4, 6))

@@ -12,42 +12,35 @@
 
 namespace matcheck::python {
 
-/// Reads an integer, or a sequence of them.
-inline void read_spacing(const nb::dict& given, const char* key, Shape& field) {
-  const nb::object value = given.attr("pop")(key, nb::none());
-  if (value.is_none()) return;
-  std::vector<std::int64_t> values(1);
-  if (!nb::try_cast(value, values[0]) && !nb::try_cast(value, values)) {
-    throw nb::type_error((std::string(key) + " is " + nb::repr(value).c_str() +
-                          "; expected an integer, or one for each spatial axis")
-                             .c_str());
-  }
-  field = values;
+/// From an integer, or a sequence of them.
+inline Shape spacing_of(const char* key, nb::handle value) {
+  if (std::int64_t one = 0; nb::try_cast(value, one)) return {one};
+  if (std::vector<std::int64_t> each; nb::try_cast(value, each)) return each;
+  throw nb::type_error((std::string(key) + " is " + nb::repr(value).c_str() +
+                        "; expected an integer, or one for each spatial axis")
+                           .c_str());
 }
 
-/// Empties the dict.
-inline ConvolutionOptions convolution_options(const nb::dict& given) {
-  ConvolutionOptions options;
-  read_spacing(given, "stride", options.stride);
-  read_spacing(given, "padding", options.padding);
-  read_spacing(given, "dilation", options.dilation);
-  read_spacing(given, "output_padding", options.output_padding);
-  Keywords(given)
-      .read("groups", options.groups)
-      .read("transposed", options.transposed)
-      .refuse_others();
+/// From a matcheck._options.ConvolutionOptions.
+inline ConvolutionOptions convolution_options(const nb::tuple& given) {
+  ConvolutionOptions options = {.stride = spacing_of("stride", given[0]),
+                                .padding = spacing_of("padding", given[1]),
+                                .dilation = spacing_of("dilation", given[2]),
+                                .output_padding = spacing_of("output_padding", given[4])};
+  Keywords::convert("transposed", given[3], options.transposed);
+  Keywords::convert("groups", given[5], options.groups);
   return options;
 }
 
 inline void bind_convolution(nb::module_& module) {
-  module.def("make_convolution", [](const nb::tuple& operands, const nb::dict& given) {
+  module.def("make_convolution", [](const nb::tuple& operands, const nb::tuple& given) {
     return Product{convolution(*tensor_of(operands[0]), operand_of(operands[1]),
                                tensor_of(operands[2]), convolution_options(given)),
                    operands};
   });
   module.def(
       "prepare_convolution",
-      [](const View& weight, const nb::dict& layout, const View* bias, const nb::dict& given,
+      [](const View& weight, const nb::tuple& layout, const View* bias, const nb::dict& given,
          Context& context) {
         const ConvolutionOptions convolution = convolution_options(layout);
         PrepareOptions options = {.bias = tensor_of(bias)};

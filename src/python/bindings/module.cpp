@@ -276,7 +276,7 @@ void bind_monitor(nb::module_& module) {
           "name"_a, "weights"_a, "is_linear"_a, "bias"_a.none(), "context"_a)
       .def(
           "prepare_convolution",
-          [](Monitor& self, std::string_view name, const View& weight, const nb::dict& layout,
+          [](Monitor& self, std::string_view name, const View& weight, const nb::tuple& layout,
              const View* bias, Context& context) {
             const ConvolutionOptions options = convolution_options(layout);
             value_of(without_gil([&] {

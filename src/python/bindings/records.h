@@ -18,9 +18,21 @@ namespace matcheck::python {
 
 using nb::literals::operator""_a;
 
+/// Makes an object once and never frees it. A guarded static could deadlock with the GIL.
+template <class Make>
+nb::object kept(const Make& make) {
+  static PyObject* object = nullptr;
+  if (object == nullptr) object = make().release().ptr();
+  return nb::borrow(object);
+}
+
+inline nb::object reports_module() {
+  return kept([] { return nb::module_::import_("matcheck._reports"); });
+}
+
 template <class... Fields>
 nb::object record(const char* type, Fields&&... fields) {
-  return nb::module_::import_("matcheck._reports").attr(type)(std::forward<Fields>(fields)...);
+  return reports_module().attr(type)(std::forward<Fields>(fields)...);
 }
 
 template <class Range, class Convert>
@@ -47,6 +59,7 @@ inline nb::object to_python(const Transfers& transfers) {
 }
 
 inline nb::object to_python(const Arithmetic& x) {
+  if (x == Arithmetic()) return kept([] { return record("Arithmetic"); });
   return record(
       "Arithmetic", "input_bits"_a = x.input_bits,
       "accumulator"_a = x.accumulator ? nb::cast(python_name(*x.accumulator)) : nb::none(),

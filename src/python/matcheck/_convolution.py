@@ -1,25 +1,22 @@
 """The description of a convolution, and its prepared weights."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from matcheck import _core
 from matcheck._operations import Operation, Weights, operand
-from matcheck._options import PrepareOptions
+from matcheck._options import ConvolutionOptions, PrepareOptions, Spacing
 from matcheck._prepared import PreparedWeights
 from matcheck._tensors import Tensor, require_tensor, view, view_if_given
-
-Spacing: TypeAlias = int | Sequence[int]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Convolution(Operation):
-    options: dict[str, object]
+    options: ConvolutionOptions
 
     def _lower(self) -> _core.Product:
         views = view("input", self.a), operand("weight", self.b), view_if_given("bias", self.bias)
-        return _core.make_convolution(views, dict(self.options))
+        return _core.make_convolution(views, self.options)
 
 
 def convolution(
@@ -41,14 +38,7 @@ def convolution(
     require_tensor("input", input)
     if not isinstance(weight, PreparedWeights):
         require_tensor("weight", weight)
-    options: dict[str, object] = {
-        "stride": stride,
-        "padding": padding,
-        "dilation": dilation,
-        "groups": groups,
-        "transposed": transposed,
-        "output_padding": output_padding,
-    }
+    options = ConvolutionOptions(stride, padding, dilation, transposed, output_padding, groups)
     return Convolution("convolution", input, weight, bias, options=options)
 
 
@@ -70,4 +60,5 @@ def prepare_convolution(
     options = PrepareOptions(
         groups=checksum_groups, seed=seed, probe=probe, activation_rms=activation_rms
     )
-    return PreparedWeights(weight, {"groups": groups, "transposed": transposed}, bias, options)
+    layout = ConvolutionOptions(groups=groups, transposed=transposed)
+    return PreparedWeights(weight, layout, bias, options)

@@ -59,7 +59,12 @@ class Monitor:
         self, name: str, weights: View, is_linear: bool, bias: View | None, context: Context
     ) -> None: ...
     def prepare_convolution(
-        self, name: str, weight: View, layout: _Options, bias: View | None, context: Context
+        self,
+        name: str,
+        weight: View,
+        layout: tuple[object, ...],
+        bias: View | None,
+        context: Context,
     ) -> None: ...
     def check(
         self,
@@ -103,10 +108,10 @@ def make_quantized(
 def make_grouped_mm(a: _Factor, b: _Factor, offsets: View, /) -> Product: ...
 def make_attention(views: tuple[View | None, ...], options: _Options, /) -> Product: ...
 def make_convolution(
-    operands: tuple[View, View | Prepared, View | None], options: _Options, /
+    operands: tuple[View, View | Prepared, View | None], options: tuple[object, ...], /
 ) -> Product: ...
 def prepare_convolution(
-    weight: View, layout: _Options, bias: View | None, options: _Options, context: Context
+    weight: View, layout: tuple[object, ...], bias: View | None, options: _Options, context: Context
 ) -> Prepared: ...
 def make_scaled(product: Product, factors: View, /) -> Product: ...
 def make_activated(product: Product, activation: str, /) -> Product: ...

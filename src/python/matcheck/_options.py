@@ -1,10 +1,23 @@
 """The keyword arguments of the checks. The C++ library holds their defaults; None keeps one."""
 
-from typing import Literal, TypedDict
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from matcheck._reports import Arithmetic
 
 Rules = Literal["pytorch", "executorch"]
+Spacing: TypeAlias = int | Sequence[int]
+
+
+class ConvolutionOptions(NamedTuple):
+    """In the order of `torch.convolution`."""
+
+    stride: Spacing = 1
+    padding: Spacing = 0
+    dilation: Spacing = 1
+    transposed: bool = False
+    output_padding: Spacing = 0
+    groups: int = 1
 
 
 class ProbeOptions(TypedDict, total=False):

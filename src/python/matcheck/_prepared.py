@@ -4,7 +4,7 @@ from typing import Any, Unpack
 
 from matcheck import _core
 from matcheck._contexts import context_for
-from matcheck._options import PrepareOptions
+from matcheck._options import ConvolutionOptions, PrepareOptions
 from matcheck._quantized import Quantized, memory_of
 from matcheck._tensors import Tensor, is_torch, view_if_given
 
@@ -18,14 +18,14 @@ class PreparedWeights:
     def __init__(
         self,
         weights: Any,
-        layout: bool | dict[str, object],
+        layout: bool | ConvolutionOptions,
         bias: Tensor | None,
         options: PrepareOptions,
     ):
         """`layout` is whether the weights are a linear layer's, or a convolution's options."""
         source = memory_of("b" if layout is False else "weight", weights)
         rest = view_if_given("bias", bias), options, context_for(weights, source)
-        if isinstance(layout, dict):
+        if isinstance(layout, ConvolutionOptions):
             self._prepared = _core.prepare_convolution(source, layout, *rest)
         else:
             self._prepared = _core.prepare(source, layout, *rest)

@@ -96,6 +96,7 @@ class ConvolutionCheck {
 
     PartsCheck parts(composite_, *lowered.plan, queue,
                      whole_.is_gathered() ? kGatheredOnHost : lowered.unsupported_reason);
+    parts.arrange_factors([&](const TensorView& factors) { return order_.of(factors); });
     const std::int64_t group_elements = element_count(output_.shape) / filter_.groups;
     for (std::int64_t group = 0; group_elements > 0 && group < filter_.groups && !parts.is_done();
          ++group) {

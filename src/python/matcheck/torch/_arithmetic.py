@@ -8,6 +8,7 @@ import torch
 
 from matcheck._convolution import Convolution
 from matcheck._operations import Operation, output_shape
+from matcheck._options import Spacing
 
 _backends: Any = torch.backends
 
@@ -67,10 +68,10 @@ def convolution_arithmetic(operation: Operation) -> str | None:
 
 def _convolution_kernel(x: torch.Tensor, weight: torch.Tensor, operation: Convolution) -> str:
     output_shape(operation)  # Its errors name the argument.
-    options: dict[str, Any] = operation.options
+    options = operation.options
 
-    def on_axes(name: str) -> list[int]:
-        values = list(options[name]) if isinstance(options[name], Iterable) else [options[name]]
+    def on_axes(spacing: Spacing) -> list[int]:
+        values = list(spacing) if isinstance(spacing, Iterable) else [spacing]
         return values * ((weight.dim() - 2) // len(values))
 
     select: Any = torch._C._select_conv_backend
@@ -78,10 +79,10 @@ def _convolution_kernel(x: torch.Tensor, weight: torch.Tensor, operation: Convol
         x if x.dim() == weight.dim() else x[None],
         weight,
         operation.bias,
-        *map(on_axes, ("stride", "padding", "dilation")),
-        options["transposed"],
-        on_axes("output_padding"),
-        options["groups"],
+        *map(on_axes, (options.stride, options.padding, options.dilation)),
+        options.transposed,
+        on_axes(options.output_padding),
+        options.groups,
         None,
     )
     return str(backend.name)

@@ -15,6 +15,7 @@ from matcheck import _core
 from matcheck._contexts import context_for
 from matcheck._convolution import convolution
 from matcheck._operations import Operation, lower
+from matcheck._options import ConvolutionOptions
 from matcheck._reports import Failure
 from matcheck._tensors import view, view_if_given
 from matcheck.torch._arithmetic import allowed_by_settings, convolution_arithmetic
@@ -117,7 +118,7 @@ class PreparedLayer(Layer):
         with self._lock, self._counting_errors():
             # Under autocast, the kernel saw operands of the output's dtype.
             self._prepare(output.dtype)
-            x = (args[0] if args else kwargs.get("input", next(iter(kwargs.values())))).detach()
+            x = (kwargs["input"] if "input" in kwargs else (*args, *kwargs.values())[0]).detach()
             bias = None if module.bias is None else module.bias.detach().to(output.dtype)
             operation = self._operation(x.to(output.dtype), bias, output)
             failure = self._check(operation, output, prepared=True)
@@ -126,15 +127,15 @@ class PreparedLayer(Layer):
 
 
 class ConvolutionLayer(PreparedLayer):
-    def _layout(self) -> Keywords:
-        return {"groups": self._module.groups, "transposed": self._module.transposed}
-
     def _add(self, weights: _core.View, bias: _core.View | None, context: _core.Context) -> None:
-        self._monitor.prepare_convolution(self._name, weights, self._layout(), bias, context)
+        layout = ConvolutionOptions(groups=self._module.groups, transposed=self._module.transposed)
+        self._monitor.prepare_convolution(self._name, weights, layout, bias, context)
 
     def _operation(self, x: torch.Tensor, bias: torch.Tensor | None, output: Any) -> Operation:
         module = self._module
-        options = {"stride": module.stride, "dilation": module.dilation, **self._layout()}
+        options = {
+            key: getattr(module, key) for key in ("stride", "dilation", "groups", "transposed")
+        }
         if isinstance(module.padding, str) or module.padding_mode != "zeros":
             mode = "constant" if module.padding_mode == "zeros" else module.padding_mode
             x = nn.functional.pad(x, module._reversed_padding_repeated_twice, mode)
@@ -195,8 +196,7 @@ _CONVOLUTIONS = tuple(
 
 def _dispatched(kind: str, args: Arguments, kwargs: Keywords) -> Operation:
     if kind == "convolution":
-        names = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
-        return convolution(*args[:3], **dict(zip(names, args[3:], strict=True)))
+        return convolution(*args[:3], **ConvolutionOptions(*args[3:])._asdict())
     tensors = (*args[1:], args[0]) if kind in ("addmm", "baddbmm") else args
     return Operation(kind, *tensors, **kwargs)
 

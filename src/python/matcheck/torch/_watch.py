@@ -45,7 +45,9 @@ class Watch:
             cleanup.callback(self._layers.clear)
             self._attach(cleanup)
             if not self._layers:
-                raise ValueError("the model has no linear layer or convolution that hooks can reach")
+                raise ValueError(
+                    "the model has no linear layer or convolution that hooks can reach"
+                )
             cleanup.callback(register_optimizer_step_post_hook(self._after_step).remove)
             self._cleanup = cleanup.pop_all()
         return self

@@ -62,9 +62,11 @@ class NoiseModel {
                   .product = static_cast<double>(quantized.term_roundings - quantized.factors)});
     add_rounding(p.accumulator_unit, {.offsets = quantized.offset_roundings / 2});
     add_rounding(p.offset_unit, {.offsets = p.transform_gain > 0 ? p.transform_roundings : 2});
-    // The taps of a convolution are added like the parts of ranks.
+    // The taps of a convolution are added like the parts of ranks. PyTorch adds the bias last, and
+    // a kernel that starts from it only costs time.
     const double taps = p.product.convolution.live_taps;
-    add_rounding(p.tap_unit, {.terms = 1 + taps / 2, .product = 1 + taps / 3, .bias = taps});
+    add_rounding(p.tap_unit,
+                 {.terms = 1 + taps / 2, .product = 1 + taps / 3, .bias = allows_drift ? taps : 0});
 
     // A partial sum is a random walk tied to the product: its mean square over k is
     // terms^2 / 2 + product^2 / 3. A kernel that starts from the bias carries that all the way.

@@ -117,10 +117,10 @@ struct Problem {
   }
 
   /// Whether rows have so few columns and terms, as a depthwise convolution's, that recomputing
-  /// them down the columns is quicker than a screen. That takes the time of about 256 terms for a
+  /// them down the columns is quicker than a screen. That takes the time of about 128 terms for a
   /// row, and judging an element that of 24.
   [[nodiscard]] constexpr bool is_thin() const noexcept {
-    return a.first.source == Source::kPatches && geometry.n * (geometry.k + 24) <= 256;
+    return a.first.source == Source::kPatches && geometry.n * (geometry.k + 24) <= 128;
   }
 
   [[nodiscard]] constexpr Block block(std::int64_t position) const noexcept {
