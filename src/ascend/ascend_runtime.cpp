@@ -110,12 +110,6 @@ Status AscendRuntime::start() {
   return try_matrix_unit(DType::kF16, matrix_unit_.takes_f16);
 }
 
-Status AscendRuntime::conclude(const Status& queued) {
-  const Status waited = synchronize();
-  if (!waited.ok()) static_cast<void>(synchronize());
-  return queued.ok() ? waited : queued;
-}
-
 Status AscendRuntime::try_matrix_unit(DType dtype, bool& is_usable) {
   std::array<float, cann::kKnownAnswerValues> results = {};
   Workspace workspace(*this, {}, 0);
@@ -128,9 +122,9 @@ Status AscendRuntime::try_matrix_unit(DType dtype, bool& is_usable) {
   Status status = link_->call([&] { return program.run(ops, sender); });
   const std::string_view refusing = ops.refusing_operator();
   if (refusing == api().aclnnMm.name || refusing == api().aclnnLinalgVectorNorm.name)
-    return conclude({});
+    return wait_after({});
   if (status.ok()) status = download(results.data(), *place, sizeof(results));
-  MATCHECK_TRY(conclude(status));
+  MATCHECK_TRY(wait_after(status));
   is_usable = cann::is_known_answer(results);
   return {};
 }
@@ -168,7 +162,7 @@ Status AscendRuntime::probe_overflow() {
     const Matrix result = lines->take_rows(static_cast<std::int64_t>(line), 1);
     status = download(&results[line], Address::of(result), sizeof(float));
   }
-  status = conclude(status);
+  status = wait_after(status);
   stream_saturates_ = is_finite(double{results[0]}) || is_finite(double{results[1]});
   return status;
 }
