@@ -80,7 +80,6 @@ class AscendRuntime final : public Runtime {
   Status find_own_memory();
   Status probe_overflow();
   Status try_matrix_unit(DType dtype, bool& is_usable);
-  /// Waits even after a failure, since memory must outlive whatever was queued.
   [[nodiscard]] Result<bool> ask_if_capturing() const;
   Status refuse_capture() const;
   Handle owned(void* object, int (*release)(void*)) const;
