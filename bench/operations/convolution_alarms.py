@@ -34,7 +34,7 @@ def draw(rng: random.Random, data: str) -> tuple[str, Case, torch.Tensor, str | 
         return f"PyTorch, {arithmetic or 'ieee'}", case, case.run(), arithmetic
     inputs, side = rng.choice((1, 3, 16, 64)), rng.randrange(12, 48)
     dtype = rng.choice(FLOATS[2:]) if choice < 0.8 else torch.float32
-    shapes = (2, inputs, side, side), (rng.choice((4, 24)), inputs, 3, 3)
+    shapes = (2, inputs, side, side), (rng.choice((2, 24)), inputs, 3, 3)
     case = make_case(*shapes, dtype, data, rng.random() < 0.5, padding=rng.randrange(2))
     if choice < 0.8:
         return "model of rounded taps", case, by_rounded_taps(case), "rounded_taps"

@@ -207,8 +207,10 @@ def test_winograd_in_other_dimensions(shapes):
     assert_passes(case, cases.by_winograd(case, 6), arithmetic="winograd")
 
 
-def test_winograd_mixes_in_the_inputs_around_a_patch():
-    case = make_case((1, 4, 14, 14), (8, 4, 3, 3), has_bias=False)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("channels", [1, 8])
+def test_winograd_mixes_in_the_inputs_around_a_patch(dtype, channels):
+    case = make_case((1, 4, 14, 14), (channels, 4, 3, 3), dtype, has_bias=False)
     case.x[..., 4:] = 0
     output = cases.by_winograd(case, 6)
     assert mc.verify(case.operation(), output).verdict == "fail"

@@ -139,7 +139,10 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
   if (precision.is_exact()) return precision;
 
   if (product.input == DType::kF64) {
-    arithmetic = {.truncates = arithmetic.truncates, .flush_to_zero = arithmetic.flush_to_zero};
+    arithmetic = {.truncates = arithmetic.truncates,
+                  .flush_to_zero = arithmetic.flush_to_zero,
+                  .rounds_taps = arithmetic.rounds_taps,
+                  .uses_winograd = arithmetic.uses_winograd};
   }
   // A processor's flush mode reaches the types with f32's exponent range or more. The bf16
   // instructions of AMX and AVX-512 flush whatever the mode.
