@@ -41,7 +41,7 @@ def draw(rng: random.Random, data: str) -> tuple[str, Case, torch.Tensor, str | 
     if data == "huge":
         case.x.mul_(1e-3)  # The transforms need room too.
     if choice < 0.85 and torch._nnpack_available():
-        return "NNPACK", case, by_nnpack(case), "winograd"
+        return "NNPACK", case, by_nnpack(case), "winograd+flush_to_zero"
     tile = rng.choice((2, 4, 6))
     return f"model of F({tile}, 3)", case, by_winograd(case, tile), "winograd"
 

@@ -42,10 +42,18 @@ TEST_P(Convolutions, OneDnnPassesAndAWrongElementIsNamed) {
     SCOPED_TRACE(trial);
     const Case inputs =
         random_case(random.pick({DType::kF32, DType::kBF16, DType::kI8}), random, 2);
-    if (const auto output = convolve_with_onednn(inputs, static_cast<Format>(trial % 2))) {
-      expect_only_right_output_to_pass(inputs, *output);
-      ++kernels;
+    const auto format = static_cast<Format>(trial % 2);
+    const std::optional<Array> output = convolve_with_onednn(inputs, format);
+    if (!output) continue;
+    // oneDNN 2.6 leaves terms out of some transposed convolutions of bytes.
+    if (inputs.options.transposed && output->storage().dtype() == DType::kI32 &&
+        output->storage().bytes() != convolve_plainly(inputs, format).storage().bytes()) {
+      EXPECT_THAT(check_in_all_ways(inputs, *output), testing::Each(fails()));
+      expect_only_right_output_to_pass(inputs, convolve_plainly(inputs, format));
+      continue;
     }
+    expect_only_right_output_to_pass(inputs, *output);
+    ++kernels;
   }
   EXPECT_GT(kernels, 10);
 }

@@ -226,16 +226,16 @@ def test_winograd_in_few_bits_is_no_pass():
     assert (report.verdict, report.doubt) == ("inconclusive", "coarse_accumulator")
 
 
+@pytest.mark.skipif(not torch._nnpack_available(), reason="no NNPACK for this processor")
 @pytest.mark.parametrize(("kernel", "side"), [(3, 8), (3, 30), (5, 20), (1, 20)])
 def test_nnpack(kernel, side):
     case = make_case((16, 6, side, side), (8, 6, kernel, kernel))
     case.x[..., side // 2 :] = 0
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-        if convolution_arithmetic(case.operation()) != "winograd":
-            pytest.skip("PyTorch has no NNPACK for this processor")
-        output = case.run()
-    assert mc.verify(case.operation(), output, arithmetic="winograd")
-    assert_finds_planted_error(case, output, random.Random(1), 0.01, arithmetic="winograd")
+        arithmetic, output = convolution_arithmetic(case.operation()), case.run()
+    assert arithmetic == "winograd+flush_to_zero"
+    assert mc.verify(case.operation(), output, arithmetic=arithmetic)
+    assert_finds_planted_error(case, output, random.Random(1), 0.01, arithmetic=arithmetic)
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,8 @@ def convolution_arithmetic(operation: Operation) -> str | None:
     may_choose = kernel.startswith(("Cudnn", "Miopen")) and x.dtype.itemsize > 2
     if kernel in ("NnpackSpatial", "Winograd3x3Depthwise") or (may_choose and not any(presets)):
         presets.append("winograd")
+    if kernel == "NnpackSpatial":
+        presets.append("flush_to_zero")  # It sets that mode while it runs.
     return "+".join(filter(None, presets)) or None
 
 
