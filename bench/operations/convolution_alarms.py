@@ -7,6 +7,7 @@ import argparse
 import random
 import sys
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import torch
 from convolution_cases import (
@@ -39,7 +40,8 @@ def draw(rng: random.Random, data: str) -> tuple[str, Case, torch.Tensor, str | 
     if choice < 0.8:
         return "model of rounded taps", case, by_rounded_taps(case), "rounded_taps"
     if data == "huge":
-        case.x.mul_(1e-3)  # The transforms need room too.
+        # The transforms need room too.
+        case = replace(case, x=case.x * 1e-3, bias=None if case.bias is None else case.bias * 1e-3)
     if choice < 0.85 and torch._nnpack_available():
         return "NNPACK", case, by_nnpack(case), "winograd+flush_to_zero"
     tile = rng.choice((2, 4, 6))

@@ -61,7 +61,9 @@ def halves_rounded(case: Case) -> torch.Tensor:
 
 
 def inputs_cut(case: Case) -> torch.Tensor:
-    return case.to(torch.float16).to(case.x.dtype).run()
+    """Drops the last three bits of the activations."""
+    bits = case.x.view(torch.int32 if case.x.dtype.itemsize == 4 else torch.int16)
+    return replace(case, x=(bits & ~7).view(case.x.dtype)).run()
 
 
 KERNELS: dict[str, Kernel] = {
@@ -72,7 +74,7 @@ KERNELS: dict[str, Kernel] = {
     "one weight dropped": one_term_dropped,
     "two output channels swapped": channels_swapped,
     "two halves of the sum added in bf16": halves_rounded,
-    "inputs rounded to f16": inputs_cut,
+    "inputs lose their last 3 bits": inputs_cut,
     "all outputs 1% too large": lambda case: case.run() * 1.01,
     "one NaN": with_one_element(lambda x, _: x * torch.nan),
     "one element off by 0.1 rms": with_one_element(lambda x, rms: x + 0.1 * rms),

@@ -238,6 +238,15 @@ def test_nnpack(kernel, side):
     assert_finds_planted_error(case, output, random.Random(1), 0.01, arithmetic=arithmetic)
 
 
+@pytest.mark.skipif(not torch._nnpack_available(), reason="no NNPACK for this processor")
+@pytest.mark.parametrize(("size", "verdict"), [(1e4, "pass"), (1e37, "inconclusive")])
+def test_nnpack_transforms_the_bias_too(size, verdict):
+    case = make_case((2, 1, 38, 38), (24, 1, 3, 3), padding=1)  # It takes Fourier tiles for this.
+    case.bias.mul_(size)
+    for report in reports(case, cases.by_nnpack(case), arithmetic="winograd+flush_to_zero"):
+        assert report.verdict == verdict
+
+
 @pytest.mark.parametrize(
     ("x", "weight", "options", "message"),
     [

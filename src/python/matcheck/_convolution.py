@@ -12,10 +12,15 @@ from matcheck._tensors import Tensor, require_tensor, view, view_if_given
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Convolution(Operation):
+    input: Tensor
     options: ConvolutionOptions
 
     def _lower(self) -> _core.Product:
-        views = view("input", self.a), operand("weight", self.b), view_if_given("bias", self.bias)
+        views = (
+            view("input", self.input),
+            operand("weight", self.b),
+            view_if_given("bias", self.bias),
+        )
         return _core.make_convolution(views, self.options)
 
 
@@ -39,7 +44,7 @@ def convolution(
     if not isinstance(weight, PreparedWeights):
         require_tensor("weight", weight)
     options = ConvolutionOptions(stride, padding, dilation, transposed, output_padding, groups)
-    return Convolution("convolution", input, weight, bias, options=options)
+    return Convolution("convolution", input, weight, bias, input=input, options=options)
 
 
 def prepare_convolution(

@@ -222,7 +222,7 @@ def kind_of_layer(module: nn.Module) -> type[Layer] | None:
     if isinstance(module, nn.MultiheadAttention):
         return TracedLayer
     # GPT-2 and its kin keep their weights transposed, in a class called Conv1D.
-    base = next((kind for kind in type(module).__mro__ if _is_linear_class(kind)), None)
+    base: Any = next((kind for kind in type(module).__mro__ if _is_linear_class(kind)), None)
     if base is None:
         names = ("Linear", *(kind.__name__ for kind in _CONVOLUTIONS))
         is_packed = type(module).__name__ in names and hasattr(module, "_packed_params")
@@ -232,7 +232,7 @@ def kind_of_layer(module: nn.Module) -> type[Layer] | None:
     if base not in _CONVOLUTIONS:
         return PreparedLayer if is_plain else TracedLayer
     # Subclasses also change this step, and the older weight_norm makes a new weight in each call.
-    is_plain = is_plain and type(module)._conv_forward is base._conv_forward
+    is_plain = is_plain and getattr(module._conv_forward, "__func__", None) is base._conv_forward
     is_plain = is_plain and isinstance(module.weight, nn.Parameter)
     return ConvolutionLayer if is_plain else TracedLayer
 

@@ -52,6 +52,8 @@ struct TransformErrors {
   static constexpr double kMeanGain = 6.8;
   /// The largest absolute sum of a row of the output's transform.
   static constexpr double kOutputGain = 69;
+  /// A Fourier tile of 16 x 16 holds the sum of all its outputs.
+  static constexpr double kFourierGain = 256;
   /// The three transforms of one axis round a value about this often, and at most twice that.
   static constexpr double kRoundings = 8;
 
@@ -62,7 +64,7 @@ struct TransformErrors {
                 (6 * 0.42 * std::sqrt(kRoundings * axes) + channels / 7)),
         worst(std::pow(kWorstGain, axes) * (2 * kRoundings * axes + channels)),
         noise_roundings(std::pow(kMeanGain, 2 * axes) * (kRoundings * axes + channels / 2)),
-        overflow_gain(std::pow(kWorstGain, axes)),
+        overflow_gain(std::max(std::pow(kWorstGain, axes), kFourierGain)),
         underflow_gain(std::pow(kOutputGain, axes)) {}
 
   /// Of the filter's L1 norm.

@@ -89,7 +89,9 @@ class ElementBound {
     const double shards = p.product.shards;
     const double reduction_unit = shards > 1 ? gamma(shards, p.output_unit) : 0;
     // A kernel that starts from the bias rounds it with every term.
-    const double bias_roundings = (k > 0 ? k + 2 : 0) + (p.scales_bias() ? 2 : 0);
+    // One with transforms may add it before the last of them.
+    const double bias_roundings = (k > 0 ? k + 2 : 0) + (p.scales_bias() ? 2 : 0) +
+                                  (p.transform_gain > 0 ? 2 * TransformErrors::kRoundings : 0);
     // Each tap's part is rounded once, and then in the additions after it.
     if (p.tap_unit > 0)
       taps_unit_ = std::expm1(p.product.convolution.live_taps * std::log1p(p.tap_unit));

@@ -132,6 +132,36 @@ struct Precision {
   }
 };
 
+/// Sets the errors of quantised factors. Requires the accumulator's unit.
+inline void resolve_decoding(const Arithmetic& arithmetic, Precision& precision) noexcept {
+  const QuantizedFacts& quantized = precision.product.quantized;
+  const FloatFormat input = format_of(precision.product.input);
+  // Our own decoding of a factor rounds up to three times in f32.
+  const double own_error = gamma(3 * quantized.factors, format_of(DType::kF32).unit());
+  precision.decoded_unit = input.unit();
+  precision.decoding_error = gamma(quantized.term_roundings, input.unit()) + own_error;
+  if (quantized.offset_roundings > 0) {
+    precision.offset_unit = arithmetic.offset_bits == 0 ? 0 : power_of_two(-arithmetic.offset_bits);
+    precision.offset_error = gamma(quantized.offset_roundings, precision.accumulator_unit) +
+                             gamma(2, precision.offset_unit) + own_error;
+  }
+}
+
+/// The same for Winograd's transforms.
+inline TransformErrors resolve_transforms(Precision& precision) noexcept {
+  const ConvolutionFacts& convolution = precision.product.convolution;
+  const TransformErrors errors(convolution.transformed_axes,
+                               precision.depth() / static_cast<double>(convolution.taps));
+  // Factors are rounded after their transforms.
+  precision.offset_unit =
+      std::max({precision.accumulator_unit, precision.run_unit, precision.input_unit / 2});
+  precision.offset_error =
+      precision.offset_unit * (precision.bound == Bound::kRunning ? errors.allowed : errors.worst);
+  precision.transform_roundings = errors.noise_roundings;
+  precision.transform_gain = errors.overflow_gain;
+  return errors;
+}
+
 /// `caller_flushes`: the calling thread has flush-to-zero on.
 inline Precision resolve_precision(const ProductFacts& product, Arithmetic arithmetic, Bound bound,
                                    bool caller_flushes) noexcept {
@@ -219,18 +249,7 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
     sum_underflow += 2 * precision.most_parts() * underflow_of(partial, partial.unit());
   }
 
-  if (const QuantizedFacts& quantized = product.quantized; quantized.factors > 0) {
-    // Our own decoding of a factor rounds up to three times in f32.
-    const double own_error = gamma(3 * quantized.factors, format_of(DType::kF32).unit());
-    precision.decoded_unit = input.unit();
-    precision.decoding_error = gamma(quantized.term_roundings, input.unit()) + own_error;
-    if (quantized.offset_roundings > 0) {
-      precision.offset_unit =
-          arithmetic.offset_bits == 0 ? 0 : power_of_two(-arithmetic.offset_bits);
-      precision.offset_error = gamma(quantized.offset_roundings, precision.accumulator_unit) +
-                               gamma(2, precision.offset_unit) + own_error;
-    }
-  }
+  if (product.quantized.factors > 0) resolve_decoding(arithmetic, precision);
 
   const FloatFormat output = precision.casts_to_f16 ? half : format_of(product.output);
   // A requantised value is scaled by the kernel and decoded by us, with about eight roundings.
@@ -242,23 +261,13 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
     precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
     sum_underflow += 2 * product.shards * underflow_of(output, output.unit());
   }
-  const ConvolutionFacts& convolution = product.convolution;
-  if (arithmetic.uses_winograd && convolution.taps > 0 && product.k > 0) {
-    const TransformErrors errors(convolution.transformed_axes,
-                                 precision.depth() / static_cast<double>(convolution.taps));
-    // Factors are rounded after their transforms.
-    precision.offset_unit =
-        std::max({precision.accumulator_unit, precision.run_unit, precision.input_unit / 2});
-    precision.offset_error =
-        precision.offset_unit * (bound == Bound::kRunning ? errors.allowed : errors.worst);
-    precision.transform_roundings = errors.noise_roundings;
-    precision.transform_gain = errors.overflow_gain;
-    sum_underflow *= errors.underflow_gain;
-  }
-  if (arithmetic.rounds_taps && convolution.taps > 0 && product.k > 0) {
+  const bool convolves = product.convolution.taps > 0 && product.k > 0;
+  if (convolves && arithmetic.uses_winograd)
+    sum_underflow *= resolve_transforms(precision).underflow_gain;
+  if (convolves && arithmetic.rounds_taps) {
     precision.tap_unit = output.unit();
     precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
-    sum_underflow += 2 * convolution.live_taps * underflow_of(output, output.unit());
+    sum_underflow += 2 * product.convolution.live_taps * underflow_of(output, output.unit());
   }
   // Underflow before a scaling is scaled with the rest: in the sum, in a stored product or bias.
   const double output_underflow = underflow_of(output, output.unit());

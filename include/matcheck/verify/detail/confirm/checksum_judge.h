@@ -89,8 +89,9 @@ class ChecksumJudge {
     // Twice the largest exact value leaves room for any rounding that is not too coarse to judge.
     const double alpha = std::abs(p.product.scalars.alpha);
     const double transformed =
-        p.transform_gain > 0 ? p.transform_gain * std::sqrt(p.depth()) * sums_.offset_terms(row_)
-                             : 0;
+        p.transform_gain > 0
+            ? p.transform_gain * (std::sqrt(p.depth()) * sums_.offset_terms(row_) + norms.bias)
+            : 0;
     const double unscaled_terms = norms.terms / (0 < alpha && alpha < 1 ? alpha : 1) + transformed;
     const double largest_element = (p.is_exact() ? 1 : 2) * (unscaled_terms + norms.bias) /
                                    sums_.coefficients.groups[g].smallest;

@@ -285,7 +285,9 @@ class ElementJudge {
     }
     if (element.epilogue != nullptr && could_overflow_in_epilogue(element, sum, profile))
       return true;
-    if (p.transform_gain > 0 && !is_within(p.transform_gain * element.offset_terms, p.largest_sum))
+    if (p.transform_gain > 0 &&
+        !is_within(p.transform_gain * (element.offset_terms + std::abs(element.bias)),
+                   p.largest_sum))
       return true;
     if (is_beyond_any_overflow_of_bias(element, profile)) return false;
     const auto exceeds = [&](double magnitude, double largest) {

@@ -28,7 +28,7 @@ inline Result<std::shared_ptr<const void>> copy_to_device(std::string_view call,
     const auto place = [&](Matrix& x, std::int64_t size) {
       x.offset_bytes = static_cast<std::int64_t>(arena.used_bytes());
       x.is_on_host = false;
-      std::byte* const memory = arena.take<std::byte>(size + 1);
+      auto* const memory = arena.take<std::byte>(size + 1);
       if (x.offset_bytes == 0) image = memory;
     };
     for (PreparedChecksums& part : parts) {
