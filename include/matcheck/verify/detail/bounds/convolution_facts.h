@@ -47,11 +47,11 @@ constexpr std::int64_t tile_margin(int dimensions) noexcept { return dimensions 
 struct TransformErrors {
   /// What one axis magnifies a rounding among the transformed values by: in the worst case, in the
   /// rms for the worst tap, and in the rms over the taps.
-  static constexpr double kWorstGain = 39;
+  static constexpr double kWorstGain = 40.1;
   static constexpr double kTapGain = 10.7;
   static constexpr double kMeanGain = 6.8;
   /// The largest absolute sum of a row of the output's transform.
-  static constexpr double kOutputGain = 69;
+  static constexpr double kOutputGain = 67.1;
   /// A Fourier tile of 16 x 16 holds the sum of all its outputs.
   static constexpr double kFourierGain = 256;
   /// The three transforms of one axis round a value about this often, and at most twice that.
