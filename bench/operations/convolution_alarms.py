@@ -7,6 +7,7 @@ import argparse
 import random
 import sys
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import torch
 from convolution_cases import (
@@ -34,14 +35,15 @@ def draw(rng: random.Random, data: str) -> tuple[str, Case, torch.Tensor, str | 
         return f"PyTorch, {arithmetic or 'ieee'}", case, case.run(), arithmetic
     inputs, side = rng.choice((1, 3, 16, 64)), rng.randrange(12, 48)
     dtype = rng.choice(FLOATS[2:]) if choice < 0.8 else torch.float32
-    shapes = (2, inputs, side, side), (rng.choice((4, 24)), inputs, 3, 3)
+    shapes = (2, inputs, side, side), (rng.choice((2, 24)), inputs, 3, 3)
     case = make_case(*shapes, dtype, data, rng.random() < 0.5, padding=rng.randrange(2))
     if choice < 0.8:
         return "model of rounded taps", case, by_rounded_taps(case), "rounded_taps"
     if data == "huge":
-        case.x.mul_(1e-3)  # The transforms need room too.
+        # The transforms need room too.
+        case = replace(case, x=case.x * 1e-3, bias=None if case.bias is None else case.bias * 1e-3)
     if choice < 0.85 and torch._nnpack_available():
-        return "NNPACK", case, by_nnpack(case), "winograd"
+        return "NNPACK", case, by_nnpack(case), "winograd+flush_to_zero"
     tile = rng.choice((2, 4, 6))
     return f"model of F({tile}, 3)", case, by_winograd(case, tile), "winograd"
 

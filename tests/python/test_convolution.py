@@ -207,8 +207,10 @@ def test_winograd_in_other_dimensions(shapes):
     assert_passes(case, cases.by_winograd(case, 6), arithmetic="winograd")
 
 
-def test_winograd_mixes_in_the_inputs_around_a_patch():
-    case = make_case((1, 4, 14, 14), (8, 4, 3, 3), has_bias=False)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("channels", [1, 8])
+def test_winograd_mixes_in_the_inputs_around_a_patch(dtype, channels):
+    case = make_case((1, 4, 14, 14), (channels, 4, 3, 3), dtype, has_bias=False)
     case.x[..., 4:] = 0
     output = cases.by_winograd(case, 6)
     assert mc.verify(case.operation(), output).verdict == "fail"
@@ -224,16 +226,25 @@ def test_winograd_in_few_bits_is_no_pass():
     assert (report.verdict, report.doubt) == ("inconclusive", "coarse_accumulator")
 
 
+@pytest.mark.skipif(not torch._nnpack_available(), reason="no NNPACK for this processor")
 @pytest.mark.parametrize(("kernel", "side"), [(3, 8), (3, 30), (5, 20), (1, 20)])
 def test_nnpack(kernel, side):
     case = make_case((16, 6, side, side), (8, 6, kernel, kernel))
     case.x[..., side // 2 :] = 0
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-        if convolution_arithmetic(case.operation()) != "winograd":
-            pytest.skip("PyTorch has no NNPACK for this processor")
-        output = case.run()
-    assert mc.verify(case.operation(), output, arithmetic="winograd")
-    assert_finds_planted_error(case, output, random.Random(1), 0.01, arithmetic="winograd")
+        arithmetic, output = convolution_arithmetic(case.operation()), case.run()
+    assert arithmetic == "winograd+flush_to_zero"
+    assert mc.verify(case.operation(), output, arithmetic=arithmetic)
+    assert_finds_planted_error(case, output, random.Random(1), 0.01, arithmetic=arithmetic)
+
+
+@pytest.mark.skipif(not torch._nnpack_available(), reason="no NNPACK for this processor")
+@pytest.mark.parametrize(("size", "verdict"), [(1e4, "pass"), (1e37, "inconclusive")])
+def test_nnpack_transforms_the_bias_too(size, verdict):
+    case = make_case((2, 1, 38, 38), (24, 1, 3, 3), padding=1)  # It takes Fourier tiles for this.
+    case.bias.mul_(size)
+    for report in reports(case, cases.by_nnpack(case), arithmetic="winograd+flush_to_zero"):
+        assert report.verdict == verdict
 
 
 @pytest.mark.parametrize(
