@@ -135,12 +135,12 @@ INLINE void apply_tile(const Tile& tile, float* shared) {
   for (int slot = 0; slot < 2 * kThreadRows; ++slot)
     shared[slot * PITCH + THREAD] = sums.checksums[slot / 4][slot % 4];
   UNROLL
-  for (int slot = 0; slot < kThreadRows * kSizeSlots; ++slot) {
+  for (int slot = 0; slot < kThreadRows * int{kSizeSlots}; ++slot) {
     shared[(2 * kThreadRows + slot) * PITCH + THREAD] =
         sums.sizes[slot / kSizeSlots][slot % kSizeSlots];
   }
   BARRIER();
-  constexpr int kRowSlots = kChunk + kSizeSlots;
+  constexpr int kRowSlots = kChunk + int{kSizeSlots};
   for (int index = THREAD; index < tile.row_count * kRowSlots; index += kThreads) {
     const int row = index / kRowSlots;
     const int line = line_of_slot(&tile, kApplies, index % kRowSlots);

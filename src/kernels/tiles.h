@@ -190,7 +190,7 @@ INLINE int line_of_slot(const Tile* tile, int kind, int slot) {
   const int group = tile->band * kChunk + slot % kChunk;
   if (slot < kChunk) return group < tile->groups ? group : -1;
   if (kind == kApplies)
-    return slot < kChunk + kSizeSlots && tile->band == 0 ? tile->groups + slot - kChunk : -1;
+    return slot < kChunk + (int)kSizeSlots && tile->band == 0 ? tile->groups + slot - kChunk : -1;
   if (slot == 2 * kChunk) return tile->groups + tile->band;
   return group < tile->groups ? tile->groups + bands_of(tile->groups) + group : -1;
 }

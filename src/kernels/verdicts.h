@@ -214,7 +214,7 @@ INLINE void join_rows(const Work* work, GLOBAL const Pass* pass, i64 product, i6
                       int rows, int count, GLOBAL real* joined, int row_step) {
   GLOBAL const real* const out = (GLOBAL const real*)address_of(work, pass->out);
   const int end = pass->rows > 0 ? rows * count : 0;
-  for (int first = work->thread; first < end; first += kJoinedAtOnce * kThreads) {
+  for (int first = work->thread; first < end; first += (int)kJoinedAtOnce * kThreads) {
     i64 places[kJoinedAtOnce];
     int targets[kJoinedAtOnce];
     real totals[kJoinedAtOnce];

@@ -33,12 +33,13 @@ TEST_F(Dlpack, KnowsTheDTypesOfLaterVersions) {
        {Entry({6, 8, 1}, DType::kBool), Entry({10, 8, 1}, DType::kF8E4M3FN),
         Entry({12, 8, 1}, DType::kF8E5M2), Entry({kDLBfloat, 16, 1}, DType::kBF16),
         Entry({kDLFloat, 16, 1}, DType::kF16), Entry({kDLInt, 64, 1}, DType::kI64),
+        Entry({11, 8, 1}, DType::kF8E4M3FNUZ), Entry({13, 8, 1}, DType::kF8E5M2FNUZ),
         Entry({kDLUInt, 8, 1}, DType::kU8), Entry({kDLComplex, 64, 1}, DType::kComplex64)}) {
     tensor.dtype = type;
     EXPECT_EQ(from_dlpack(tensor)->dtype, dtype);
   }
   for (const DLDataType type :
-       {DLDataType{kDLUInt, 32, 1}, {kDLFloat, 32, 4}, {11, 8, 1}, {17, 4, 1}}) {
+       {DLDataType{kDLUInt, 32, 1}, {kDLFloat, 32, 4}, {14, 8, 1}, {17, 4, 1}}) {
     tensor.dtype = type;
     EXPECT_THAT(from_dlpack(tensor).status(),
                 is_refused(StatusCode::kUnsupported, "from_dlpack", "dtype"));

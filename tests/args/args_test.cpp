@@ -77,26 +77,28 @@ TEST_F(Arguments, ABiasBroadcastsButNeverEnlargesTheOutput) {
   EXPECT_THAT(output_shape(addmm(of({2, 4}), of({1, 3}), of({3, 4}))).status(), is_invalid("bias"));
 }
 
-TEST_F(Arguments, TheOutputMayBeWiderButNotNarrower) {
+TEST_F(Arguments, TheOutputMayBeWiderOrAnotherOfThreeFloats) {
   for (const Types types : kAllTypes) {
     const Operation operation = mm(of({2, 3}, types.input), of({3, 4}, types.input));
     EXPECT_TRUE(check_args(operation, of({2, 4}, types.output)).ok()) << types;
   }
-  for (const Types types : {Types{DType::kF32, DType::kF16}, Types{DType::kF16, DType::kBF16},
+  EXPECT_THAT(check_args(mm(of({2, 3}), of({3, 4})), of({2, 4}, DType::kF16)), is_ok());
+  for (const Types types : {Types{DType::kF64, DType::kF32}, Types{DType::kF16, DType::kF8E5M2},
                             Types{DType::kI8, DType::kF32}, Types{DType::kF16, DType::kI32}}) {
     const Operation operation = mm(of({2, 3}, types.input), of({3, 4}, types.input));
     EXPECT_THAT(check_args(operation, of({2, 4}, types.output)), is_invalid("output", "dtype"));
   }
 }
 
-TEST_F(Arguments, FactorsDifferOnlyAmongTheByteTypes) {
+TEST_F(Arguments, FactorsDifferOnlyAmongTheByteTypesAndThreeFloats) {
   const auto status = [&](DType a, DType b) {
     return output_shape(mm(of({2, 3}, a), of({3, 4}, b))).status();
   };
   EXPECT_TRUE(status(DType::kU8, DType::kI8).ok());
   EXPECT_TRUE(status(DType::kF8E4M3FN, DType::kF8E5M2).ok());
   EXPECT_TRUE(status(DType::kComplex64, DType::kComplex64).ok());
-  EXPECT_THAT(status(DType::kF32, DType::kF16), is_invalid("b f16[3, 4]", "expected f32"));
+  EXPECT_TRUE(status(DType::kF32, DType::kF16).ok());
+  EXPECT_THAT(status(DType::kF32, DType::kF64), is_invalid("b f64[3, 4]", "expected f32"));
   EXPECT_THAT(status(DType::kBool, DType::kBool), is_invalid("a bool"));
 }
 
@@ -109,7 +111,7 @@ TEST_F(Arguments, MixedPrecisionAndEmptyCallsGetEveryCheck) {
   EXPECT_THAT(check_args(addmm(of({4}, DType::kF64), a, b), of({2, 4})), is_invalid("bias", "f64"));
 
   EXPECT_THAT(check_args(mm(of({0, 3}), of({5, 4})), of({0, 4})), is_invalid("extent 5"));
-  EXPECT_THAT(check_args(mm(of({0, 3}), b), of({0, 4})), is_invalid("dtype f16"));
+  EXPECT_THAT(check_args(mm(of({0, 3}, DType::kF64), b), of({0, 4})), is_invalid("dtype f16"));
   EXPECT_THAT(check_args(mm(of({0, 3}), of({3, 4})), of({0, 5})), is_invalid("[0, 4]"));
   EXPECT_THAT(check_args(addmm(of({3}), of({0, 0}), of({0, 4})), of({0, 4})), is_invalid("bias"));
 }

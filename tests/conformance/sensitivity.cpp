@@ -60,6 +60,7 @@ struct Sensitivity : Trial {
   }
 
   void the_same_rows_are_summed_whole() {
+    if (must_download()) return;
     const Inputs inputs = make_inputs(types.input, {6, 64, 1040}, Data::kNormal, random);
     for (Index row = 0; row < 6; ++row) expect_as_sharp(inputs, row, 301);
   }

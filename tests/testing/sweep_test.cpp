@@ -253,7 +253,7 @@ TEST(Sweep, BadOptionsAreErrorsBeforeTheKernelRuns) {
   EXPECT_THAT(sweep(kernel, {.k_multiple = 0}), errs(is_invalid("k_multiple")));
   EXPECT_THAT(sweep(kernel, {.data = {}}), errs(is_invalid("empty")));
   EXPECT_THAT(sweep(kernel, {.operation = OperationKind::kMatmul}), errs(is_invalid("matmul")));
-  EXPECT_THAT(sweep(kernel, {.output_dtype = DType::kF16}), errs(is_invalid("f16")));
+  EXPECT_THAT(sweep(kernel, {.output_dtype = DType::kI32}), errs(is_invalid("i32")));
   EXPECT_THAT(sweep_case(kernel, {.m = -1}), errs(is_invalid("m is -1")));
   EXPECT_THAT(sweep_case(kernel, {.m = 60000, .n = 60000}), errs(is_invalid("elements")));
 }

@@ -81,8 +81,8 @@ TEST_F(BadInput, MismatchedShapesDtypesAndDevices) {
   EXPECT_THAT(verify(*expect(mm(a, b)), c.row(0)), errs(is_invalid("output", "[16, 64]")));
   EXPECT_THAT(verify(mm(a, b), c.reshaped({16, 64}, {0, 1})), errs(is_invalid("overlaps itself")));
   TensorView other = b;
-  other.dtype = DType::kBF16;
-  EXPECT_THAT(verify(mm(a, other), c.view()), errs(is_invalid("b bf16", "expected f32")));
+  other.dtype = DType::kF8E5M2;
+  EXPECT_THAT(verify(mm(a, other), c.view()), errs(is_invalid("b e5m2", "expected f32")));
   other = b;
   other.device = {DeviceKind::kCuda, 1};
   EXPECT_THAT(verify(mm(a, other), c.view()), errs(is_invalid("b f32", "cuda:1", "cpu:0")));
@@ -115,7 +115,7 @@ TEST_F(BadInput, WeightsPreparedForAnotherUse) {
   EXPECT_THAT(verify(linear(a, *for_mm), c.view()), errs(is_invalid("weight", "prepare_linear")));
   EXPECT_THAT(verify(mm(a, *for_linear), c.view()), errs(is_invalid("mm: b", "prepare_mm")));
   EXPECT_THAT(verify(mm(*prepare_mm(a), b), c.view()), errs(is_invalid("a is prepared")));
-  EXPECT_THAT(prepare_mm(inputs.b.reshaped({1, 8, 64})).status(), is_invalid("rank 2"));
+  EXPECT_THAT(prepare_mm(inputs.b.reshaped({1, 1, 8, 64})).status(), is_invalid("rank 2 to 3"));
 }
 
 TEST_F(BadInput, AFailedResultLeadsToAnError) {
