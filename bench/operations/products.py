@@ -7,6 +7,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +16,10 @@ import matcheck as mc
 
 Case = tuple[mc.Operation, torch.Tensor]
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-KINDS = ("normal", "positive", "constant", "periodic", "sparse", "outliers", "cancelling")
-KINDS += ("tiny", "huge")
-FUNCTIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+KINDS = ["normal", "positive", "constant", "periodic", "sparse", "outliers", "cancelling"]
+KINDS += ["tiny", "huge"]
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+FUNCTIONS: dict[Activation, Callable[[torch.Tensor], torch.Tensor]] = {
     "relu": F.relu,
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
@@ -59,7 +61,7 @@ def grouped(kind: str, dtype: torch.dtype, m: int) -> Case:
     ends = [*sorted(random.choices(range(m), k=7)), m]
     parts = a.tensor_split(ends[:-1])
     c = torch.cat([product(x, w, False) for x, w in zip(parts, experts, strict=True)])
-    weights = random.choice([experts, mc.prepare_mm(experts)])
+    weights = experts if random.random() < 0.5 else mc.prepare_mm(experts)
     return mc.grouped_mm(a, weights, torch.tensor(ends)), c
 
 
@@ -101,7 +103,7 @@ def count_alarms(rows: int) -> None:
 
 def planted_bugs(
     dtype: torch.dtype,
-) -> Iterator[tuple[str, mc.Operation, *tuple[torch.Tensor, ...]]]:
+) -> Iterator[tuple[str, mc.Operation, torch.Tensor, torch.Tensor]]:
     """Each with its operation, its output, and a reference in f64."""
     a, b = torch.randn(64, 512).to(dtype), (torch.randn(2, 512, 256) / 512**0.5).to(dtype)
     bias, weights = torch.randn(256).to(dtype) / 10, torch.rand(64, 1) / 2 + 0.5

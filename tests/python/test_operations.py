@@ -187,9 +187,9 @@ def test_a_product_may_overflow_only_if_it_is_stored():
 def test_bad_epilogues_are_refused():
     x, w = layer(torch.float32)
     product, c = mc.linear(x, w), F.linear(x, w)
-    with pytest.raises(ValueError, match="factors .* broadcasts"):
+    with pytest.raises(ValueError, match=r"factors .* broadcasts"):
         mc.output_shape(mc.scaled(product, torch.ones(11)))
-    with pytest.raises(ValueError, match="factors .* expected a float"):
+    with pytest.raises(ValueError, match=r"factors .* expected a float"):
         mc.check_args(mc.scaled(product, torch.ones(130, dtype=torch.int32)), c)
     with pytest.raises(ValueError, match="overlaps factors"):
         mc.verify(mc.scaled(product, c), c)

@@ -1,7 +1,7 @@
 """Checks in two steps, of which the first does not wait for the device."""
 
 import threading
-from typing import Generic, TypeVar, Unpack, overload
+from typing import Any, Generic, TypeVar, Unpack, overload
 
 from matcheck import _core
 from matcheck._contexts import context_for
@@ -51,7 +51,7 @@ def collect(
     pending: Pending[CompareReport], output: Tensor, reference: Tensor, /
 ) -> CompareReport: ...
 def collect(
-    pending: Pending[Report] | Pending[CompareReport],
+    pending: Pending[Any],
     first: Operation | Tensor | None = None,
     second: Tensor | None = None,
     /,
