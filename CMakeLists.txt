@@ -58,7 +58,7 @@ target_compile_definitions(matcheck PUBLIC MATCHECK_COMPILED)
 
 if(MATCHECK_USE_HIGHWAY AND TARGET hwy::hwy)
   set(MATCHECK_HAS_HIGHWAY ON)
-  target_sources(matcheck PRIVATE src/cpu/simd_backend.cpp)
+  target_sources(matcheck PRIVATE src/cpu/attention.cpp src/cpu/simd_backend.cpp)
   target_link_libraries(matcheck PRIVATE hwy::hwy)
 else()
   set(MATCHECK_HAS_HIGHWAY OFF)

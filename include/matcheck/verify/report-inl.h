@@ -39,6 +39,8 @@ inline std::string describe_doubt(const Report& report) {
     case Doubt::kPossibleOverflow:
       return fmt::format("a correct kernel could have overflowed at {}", index);
     case Doubt::kUnconfirmedSuspect:
+      if (report.operation == OperationKind::kAttention)
+        return fmt::format("max_recomputed_elements ran out at {}", index);
       if (report.suspect_rows == 0) {
         return "the checksums are clear, but an exhaustive check needs max_recomputed_elements for "
                "every element";
