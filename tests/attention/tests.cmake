@@ -1,1 +1,1 @@
-set(attention_tests)
+set(attention_tests attention/arguments_test.cpp attention/judging_test.cpp)

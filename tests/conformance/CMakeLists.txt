@@ -1,5 +1,6 @@
 add_library(
   matcheck_conformance STATIC
+  attention.cpp
   comparisons.cpp
   hard_products.cpp
   monitors.cpp

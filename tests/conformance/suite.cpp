@@ -11,7 +11,7 @@ struct Group {
   void (*run)(Suite&);
 };
 
-constexpr std::array<Group, 12> kGroups = {{
+constexpr std::array<Group, 13> kGroups = {{
     {"wrong_products", run_wrong_products},
     {"wrong_arithmetic", run_wrong_arithmetic},
     {"hard_products", run_hard_products},
@@ -22,6 +22,7 @@ constexpr std::array<Group, 12> kGroups = {{
     {"quantized_weights", run_quantized_weights},
     {"monitors", run_monitors},
     {"comparisons", run_comparisons},
+    {"attention", run_attention},
     {"resources", run_resources},
     {"this_device", [](Suite& suite) { suite.target().run_own_cases(suite); }},
 }};

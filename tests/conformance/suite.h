@@ -100,5 +100,6 @@ void run_quantized_weights(Suite& suite);
 void run_monitors(Suite& suite);
 void run_resources(Suite& suite);
 void run_comparisons(Suite& suite);
+void run_attention(Suite& suite);
 
 }  // namespace matcheck::test

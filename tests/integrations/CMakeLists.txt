@@ -16,6 +16,7 @@ function(matcheck_add_integration name)
 endfunction()
 
 matcheck_add_integration(ggml ggml-cpu ggml-base)
+target_sources(matcheck_ggml_test PRIVATE ggml_attention_test.cpp)
 target_include_directories(matcheck_ggml_test SYSTEM PRIVATE ${MATCHECK_GGML_INCLUDE_DIR})
 add_test(NAME integration.ggml COMMAND matcheck_ggml_test)
 

@@ -90,6 +90,8 @@ class AttentionPrecision {
   /// Errors that may all point the same way, and roundings, which are independent unless keys tie.
   WeightError coherent;
   WeightError rounding;
+  /// The part of `coherent` that a kernel with no shortcut has, such as our own.
+  WeightError plain;
   OperandError query;
   OperandError key;
   OperandError value;
@@ -152,10 +154,12 @@ class AttentionPrecision {
     // 6 * 0.58 / 2 * sqrt(width) of it. The 4 are for the products and for scaling both factors.
     const double dot_units = is_worst_case ? width + 4 : 2 * std::sqrt(width) + 4;
     // A tanh that is made from an exponential cancels, and errs by a few units of the cap.
-    coherent = {.constant = unit * (kExponentialUnits + 8 * problem.softcap),
-                .terms = unit * dot_units + query.unit + key.unit + query.unit * key.unit,
-                .score = unit * (width / 2 + kLogitRoundings),
-                .mask = unit * kLogitRoundings};
+    plain = {.constant = unit * (kExponentialUnits + 8 * problem.softcap),
+             .terms = unit * dot_units,
+             .score = unit * (width / 2 + kLogitRoundings),
+             .mask = unit * kLogitRoundings};
+    coherent = plain;
+    coherent.terms += query.unit + key.unit + query.unit * key.unit;
     if (cuts(storage.fraction_bits + 1)) coherent.constant += cut_unit();
     // A weight may also be dropped once it is no longer a normal f32.
     weight_loss = std::max(loss_in(storage), storage.exponent_bits >= 8 ? storage.min_normal() : 0);

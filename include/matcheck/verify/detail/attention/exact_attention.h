@@ -66,7 +66,11 @@ class ExactAttention {
   }
   [[nodiscard]] double key_count() const noexcept { return static_cast<double>(count_); }
   /// Every key has a finite mask that is meant to hide it.
-  [[nodiscard]] bool is_all_masked() const noexcept { return is_all_masked_; }
+  [[nodiscard]] bool is_all_masked() const noexcept { return highest_mask_ <= kMaskingLevel; }
+  /// Every logit could overflow to -inf in the kernel, which then sees no key.
+  [[nodiscard]] bool may_see_no_key() const noexcept {
+    return is_all_masked() && -highest_mask_ > precision_->largest_score / kToBaseTwo;
+  }
   /// A score, or a cast of the query or a key, could overflow in the kernel.
   [[nodiscard]] bool may_overflow() const noexcept { return may_overflow_; }
   /// The sum of the weights before they are normalised.
@@ -112,6 +116,8 @@ class ExactAttention {
 
   /// Larger errors change a weight beyond any use, and their exponentials would overflow.
   static constexpr double kLargestExponent = 50;
+  /// Kernels that work in base 2 multiply their logits by log2(e).
+  static constexpr double kToBaseTwo = 1.45;
 
   [[nodiscard]] std::span<Key> keys() const noexcept { return {keys_, keys_ + count_}; }
 
@@ -136,8 +142,7 @@ class ExactAttention {
   }
 
   [[nodiscard]] bool is_beyond_range(const Dot& dot) const noexcept {
-    // Kernels that work in base 2 multiply by log2(e).
-    const double gain = std::max(1.0, 1.45 * std::abs(problem_->scale));
+    const double gain = std::max(1.0, kToBaseTwo * std::abs(problem_->scale));
     return !is_within(dot.terms, precision_->largest_score / gain) ||
            (!is_within(dot.key_sum, precision_->key.largest) &&
             !is_within(largest_of(line_), precision_->key.largest));
@@ -151,7 +156,7 @@ class ExactAttention {
       query_sum_ += std::abs(query_[column]);
     may_overflow_ = !is_within(largest_query, precision_->query.largest);
     count_ = 0;
-    is_all_masked_ = true;
+    highest_mask_ = std::numeric_limits<double>::lowest();
     bool sees_any = false;
     State state = State::kComputed;
     row.keys.for_each_tile([&](KeyRange tile) {
@@ -194,9 +199,9 @@ class ExactAttention {
         .coherent = precision_->coherent.of(terms, std::abs(score), std::abs(mask)) + lost,
         .rounding = precision_->rounding.of(terms, std::abs(score), std::abs(mask)),
         .is_masked = is_masked};
-    is_all_masked_ &= is_masked;
-    may_overflow_ |=
-        is_beyond_range(dot) || (!is_masked && std::abs(logit) > precision_->largest_score / 2);
+    highest_mask_ = std::max(highest_mask_, mask);
+    may_overflow_ |= is_beyond_range(dot) ||
+                     (!is_masked && std::abs(logit) > precision_->largest_score / kToBaseTwo);
     return State::kComputed;
   }
 
@@ -356,7 +361,7 @@ class ExactAttention {
   double total_ = 0;
   double gain_ = 1;
   WeightSums normaliser_;
-  bool is_all_masked_ = false;
+  double highest_mask_ = 0;
   bool may_overflow_ = false;
 };
 

@@ -129,7 +129,11 @@ class QuickAttention {
         shrink / (shrink * total + (row.sink == nullptr ? 0 : std::exp(sink - top)));
     const double coherent = sums.coherent[lane] / total + precision.shift_error(top);
     const double rounding = sums.rounding[lane] / total;
-    if (!is_within(coherent + rounding, kLargestMeanError)) return {};
+    // Under a finite mask that covers a whole row, any mean of the values is right.
+    const bool is_all_masked = top <= kMaskingLevel && row.has_mask();
+    if (!is_finite(coherent + rounding) ||
+        (coherent + rounding > kLargestMeanError && !is_all_masked))
+      return {};
 
     // The weights' sum is at most the number of keys that a mask leaves.
     const double keys = row.has_mask() ? total : static_cast<double>(row.keys.size());
@@ -150,7 +154,7 @@ class QuickAttention {
                      .magnitude = magnitude,
                      .partials = keys / 2 * std::abs(value),
                      .peak = std::abs(value),
-                     .largest = sums.largest_value,
+                     .largest = magnitude,
                      .weights = {coherent * magnitude, rounding * magnitude, rounding * spread}});
       const double error = std::abs(line_[column] - value);
       if (!is_within(error, allowed)) return {};
@@ -184,17 +188,30 @@ class QuickAttention {
     const double change = std::expm1(std::min(worst, 50.0));
     const double lost = keys * (precision.weight_loss + (1 + change) * std::exp(-kDroppedDepth));
     const RowAllowance allowance(precision, keys, {change + lost}, 1 + change);
-    const double allowed = allowance({.value = size,
-                                      .magnitude = magnitude,
-                                      .partials = keys * magnitude,
-                                      .peak = magnitude,
-                                      .largest = sums.largest_value,
-                                      .weights = {change * magnitude + lost * sums.largest_value}});
-    // We are a correct f32 kernel ourselves, and sum the values in tiles.
-    const double own_sums =
-        gamma(kAttentionTileKeys + 2 * keys / kAttentionTileKeys, precision.unit);
-    const double own_weights = std::max(0.0, worst - precision.rounding.constant);
-    return allowed + (own_sums + std::min(own_weights, 1.0)) * (magnitude + size);
+    const double own = own_error(keys, lane, top, size + magnitude);
+    size = std::min(size + own, sums.largest_value);
+    magnitude = std::min(magnitude + own, sums.largest_value);
+    return own + allowance({.value = size,
+                            .magnitude = magnitude,
+                            .partials = keys * magnitude,
+                            .peak = magnitude,
+                            .largest = sums.largest_value,
+                            .weights = {change * magnitude + lost * sums.largest_value}});
+  }
+
+  /// How far our result may lie from the exact one. `reach` is an element's size plus its
+  /// magnitude.
+  [[nodiscard]] double own_error(double keys, std::size_t lane, double top,
+                                 double reach) const noexcept {
+    const SoftmaxSums& sums = *job_.sums;
+    const double terms = query_sums_[lane] * sums.largest_key;
+    const double of_weights =
+        precision_->shift_error(top) +
+        std::min<double>(sums.worst_error[lane],
+                         precision_->plain.of(terms, terms, std::abs(top) + kDroppedDepth + terms));
+    if (of_weights > kLargestMeanError) return 2 * sums.largest_value;
+    const double roundings = kAttentionTileKeys + 2 * keys / kAttentionTileKeys;
+    return (std::expm1(of_weights) + gamma(roundings, precision_->unit)) * reach;
   }
 
   const AttentionProblem* problem_;

@@ -81,8 +81,10 @@ class AttentionRowJudge {
   template <class Raise>
   void judge_elements(RowOutcome& outcome, const Raise& raise) noexcept {
     const std::int64_t columns = problem_->value_width;
-    if (exact_.is_all_masked() &&
-        std::all_of(got_, got_ + columns, [](double got) { return is_same(got, 0); })) {
+    const auto is_blank = [&](double got) {
+      return is_same(got, 0) || (is_nan(got) && exact_.may_see_no_key());
+    };
+    if (exact_.is_all_masked() && std::all_of(got_, got_ + columns, is_blank)) {
       for (std::int64_t column = 0; column < columns; ++column) {
         outcome.detectable_error =
             std::max(outcome.detectable_error, 2 * exact_.sums(column).largest);
