@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "matcheck/verify/detail/attention/attention_kernels.h"
 #include "matcheck/verify/detail/attention/attention_run.h"
 #include "matcheck/verify/detail/parts_check.h"
 
@@ -27,16 +28,17 @@ inline Status check_attention_work(const Call& call, const AttentionProblem& pro
                         (std::ceil(rows / rows_per_read) * keys * widths + rows * (keys + widths)));
 }
 
-/// Null if the f32 kernel cannot judge these rows as the exact pass would.
-inline AttentionKernel choose_attention_kernel(const CompositeCall& composite,
-                                               const AttentionArguments& inputs,
-                                               const AttentionPrecision& precision) noexcept {
+/// Leaves out the quick pass where its f32 sums could not clear a row.
+inline AttentionKernels choose_attention_kernels(const CompositeCall& composite,
+                                                 const AttentionArguments& inputs,
+                                                 const AttentionPrecision& precision) noexcept {
+  AttentionKernels kernels = attention_kernels(composite.context.options().cpu_backend);
   const bool reads_f64 =
       inputs.key.tensor.dtype == DType::kF64 || inputs.value.tensor.dtype == DType::kF64;
   if (reads_f64 || precision.has_narrow_accumulator() ||
       composite.options.depth == Depth::kExhaustive)
-    return nullptr;
-  return attention_kernel(composite.context.options().cpu_backend);
+    kernels.add_tile = nullptr;
+  return kernels;
 }
 
 /// Requires an output with elements. A failure of the device shows in the queue's status.
@@ -48,14 +50,14 @@ inline Status judge_attention(const CompositeCall& composite, const AttentionArg
   const AttentionPrecision precision(inputs, problem, composite.output.dtype,
                                      composite.report.arithmetic, options.bound,
                                      queue.session() == nullptr && composite.caller_flushes);
-  const AttentionKernel kernel = choose_attention_kernel(composite, inputs, precision);
+  const AttentionKernels kernels = choose_attention_kernels(composite, inputs, precision);
   const RowChoice choice = choose_rows(element_count(problem.batch), problem.queries, options);
-  MATCHECK_TRY(
-      check_attention_work(call, problem, choice, kernel == nullptr ? 1 : kAttentionBlockRows));
+  MATCHECK_TRY(check_attention_work(call, problem, choice,
+                                    kernels.add_tile == nullptr ? 1 : kAttentionBlockRows));
   composite.report.checked_share = share_of(choice);
 
   const Backend& host = cpu_backend(composite.context.options().cpu_backend);
-  AttentionRun run(problem, precision, *host.host_kernels(), kernel, queue, builder);
+  AttentionRun run(problem, precision, *host.host_kernels(), kernels, queue, builder);
   double* sinks = nullptr;
   MATCHECK_TRY(divide_scratch(call.name, composite.context, [&](Arena& arena) {
     if (inputs.sinks) sinks = arena.take<double>(problem.heads);

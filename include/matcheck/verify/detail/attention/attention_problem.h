@@ -10,7 +10,7 @@
 
 #include "matcheck/args/detail/attention_rules.h"
 #include "matcheck/backend/detail/host_kernels.h"
-#include "matcheck/verify/detail/attention/tile_job.h"
+#include "matcheck/verify/detail/attention/attention_jobs.h"
 #include "matcheck/verify/detail/lower/problem.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {

@@ -22,14 +22,14 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 /// then reports in the rows' order, so the report does not depend on the threads.
 class AttentionRun {
  public:
-  /// Without a `kernel`, every row is recomputed exactly.
+  /// Without an `add_tile`, every row is recomputed exactly.
   AttentionRun(const AttentionProblem& problem, const AttentionPrecision& precision,
-               const HostKernels& kernels, AttentionKernel kernel, Queue& queue,
+               const HostKernels& kernels, const AttentionKernels& own_kernels, Queue& queue,
                ReportBuilder& builder) noexcept
       : problem_(problem),
         precision_(precision),
         kernels_(kernels),
-        kernel_(kernel),
+        own_kernels_(own_kernels),
         queue_(queue),
         builder_(builder) {}
 
@@ -40,9 +40,10 @@ class AttentionRun {
     for (Block& block : std::span(blocks_).first(static_cast<std::size_t>(wave_blocks_))) {
       block.rows = arena.take<QueryRow>(kAttentionBlockRows);
       block.outcomes = arena.take<RowOutcome>(kAttentionBlockRows);
-      if (kernel_ != nullptr) block.quick.emplace(arena, problem_, precision_, kernels_, kernel_);
-      if (kernel_ == nullptr || &block == blocks_.data())
-        block.exact.emplace(arena, problem_, precision_, kernels_);
+      if (has_quick_pass())
+        block.quick.emplace(arena, problem_, precision_, kernels_, own_kernels_);
+      if (!has_quick_pass() || &block == blocks_.data())
+        block.exact.emplace(arena, problem_, precision_, kernels_, own_kernels_);
     }
     if (is_on_device)
       copies_.emplace(arena, problem_, problem_.row(0, 0, nullptr), queue_, kernels_);
@@ -87,6 +88,7 @@ class AttentionRun {
     std::optional<AttentionRowJudge> exact;
   };
 
+  [[nodiscard]] bool has_quick_pass() const noexcept { return own_kernels_.add_tile != nullptr; }
   Block& last() noexcept { return blocks_[static_cast<std::size_t>(open_ - 1)]; }
 
   void clear(Block& block) noexcept {
@@ -132,14 +134,14 @@ class AttentionRun {
       builder_.add_finding({FindingKind::kElement, builder_.index_of(position), objection.got,
                             objection.expected, objection.allowed});
     });
-    if (kernel_ != nullptr || !outcome.is_cleared) ++builder_.report().suspect_rows;
+    if (has_quick_pass() || !outcome.is_cleared) ++builder_.report().suspect_rows;
     return outcome;
   }
 
   const AttentionProblem& problem_;
   const AttentionPrecision& precision_;
   const HostKernels& kernels_;
-  AttentionKernel kernel_;
+  AttentionKernels own_kernels_;
   Queue& queue_;
   ReportBuilder& builder_;
   std::array<Block, kWaveBlocks> blocks_;

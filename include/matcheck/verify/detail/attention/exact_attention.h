@@ -7,9 +7,11 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <numeric>
 #include <span>
 
 #include "matcheck/verify/detail/attention/allowance.h"
+#include "matcheck/verify/report.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -25,14 +27,18 @@ class ExactAttention {
   };
 
   ExactAttention(Arena& arena, const AttentionProblem& problem, const AttentionPrecision& precision,
-                 const HostKernels& kernels) noexcept
+                 const HostKernels& kernels, const AttentionKernels& sum_kernels) noexcept
       : problem_(&problem),
         precision_(&precision),
         kernels_(&kernels),
+        sum_kernels_(sum_kernels),
+        largest_terms_(precision.largest_score /
+                       std::max(1.0, kToBaseTwo * std::abs(problem.scale))),
         keys_(arena.take<Key>(problem.most_keys_of_a_row())),
-        query_(arena.take<double>(problem.width)),
+        query_(arena.take<double>(round_up(problem.width, Matrix::kLinePadding))),
         line_(arena.take<double>(std::max(problem.width, problem.value_width))),
-        running_(arena.take<Running>(problem.value_width)),
+        ties_(arena.take<Tie>(problem.value_width + 1)),
+        columns_(arena.take<ValueSums>(problem.value_width)),
         sums_(arena.take<AttentionSums>(problem.value_width)) {}
 
   /// The other members describe the last row that gave kComputed. Until `add_up_ties`, its sums
@@ -43,7 +49,7 @@ class ExactAttention {
     if (state != State::kComputed) return state;
     weigh_keys(row);
     sum_values();
-    sum_partials();
+
     return state;
   }
 
@@ -83,35 +89,19 @@ class ExactAttention {
     if (precision_->rounding.score > 0) add_up_ties_in(&Key::score);
   }
 
-  /// Whether the last row's query and this key could give a score that is not finite.
-  [[nodiscard]] bool may_overflow_with(const Matrix& key) noexcept {
-    return is_beyond_range(multiply(key));
+  /// Why the last row's query and this key could give a score that is not finite, if they could.
+  [[nodiscard]] Doubt doubt_about(const Matrix& key) noexcept {
+    if (!is_beyond_range(sum_kernels_.multiply_key(query_, key), key)) return Doubt::kNone;
+    return is_finite(largest_of(key)) ? Doubt::kPossibleOverflow : Doubt::kNonFiniteInput;
   }
 
  private:
-  struct Key {
-    std::int64_t index;
-    double score;
-    double logit;
-    double weight;
-    /// At first relative errors of the weight, and then absolute ones.
-    double coherent;
-    double rounding;
-    bool is_masked;
-  };
+  using Key = WeighedKey;
 
-  struct Running {
-    double partial;
-    double forward;
-    double backward;
-  };
-
-  /// Before scaling.
-  struct Dot {
+  /// The sum over the keys that tie, and that of the squares of such sums.
+  struct Tie {
     double sum = 0;
-    double terms = 0;
-    /// The key's L1 norm.
-    double key_sum = 0;
+    double squares = 0;
   };
 
   /// Larger errors change a weight beyond any use, and their exponentials would overflow.
@@ -121,36 +111,22 @@ class ExactAttention {
 
   [[nodiscard]] std::span<Key> keys() const noexcept { return {keys_, keys_ + count_}; }
 
-  /// Leaves the key in `line_`.
-  Dot multiply(const Matrix& key) noexcept {
-    kernels_->fetch(key, line_);
-    Dot dot;
-    for (std::int64_t column = 0; column < problem_->width; ++column) {
-      const double term = query_[column] * line_[column];
-      dot.sum += term;
-      dot.terms += std::abs(term);
-      dot.key_sum += std::abs(line_[column]);
-    }
-    return dot;
+  /// NaN is the largest.
+  [[nodiscard]] double largest_of(const Matrix& row) noexcept {
+    kernels_->fetch(row, line_);
+    return std::accumulate(line_, line_ + row.columns, 0.0, max_magnitude);
   }
 
-  [[nodiscard]] double largest_of(const double* values) const noexcept {
-    double largest = 0;
-    for (std::int64_t column = 0; column < problem_->width; ++column)
-      largest = max_magnitude(largest, values[column]);
-    return largest;
-  }
-
-  [[nodiscard]] bool is_beyond_range(const Dot& dot) const noexcept {
-    const double gain = std::max(1.0, kToBaseTwo * std::abs(problem_->scale));
-    return !is_within(dot.terms, precision_->largest_score / gain) ||
-           (!is_within(dot.key_sum, precision_->key.largest) &&
-            !is_within(largest_of(line_), precision_->key.largest));
+  [[nodiscard]] bool is_beyond_range(const KeyProduct& product, const Matrix& key) noexcept {
+    const double largest = precision_->key.largest;
+    return !is_within(product.terms, largest_terms_) ||
+           (!is_within(product.key_sum, largest) && !is_within(largest_of(key), largest));
   }
 
   State score_keys(const QueryRow& row) noexcept {
+    std::fill_n(query_, round_up(problem_->width, Matrix::kLinePadding), 0.0);
     kernels_->fetch(row.query, query_);
-    const double largest_query = largest_of(query_);
+    const double largest_query = largest_of(row.query);
     query_sum_ = 0;
     for (std::int64_t column = 0; column < problem_->width; ++column)
       query_sum_ += std::abs(query_[column]);
@@ -178,11 +154,12 @@ class ExactAttention {
   State score_key(std::int64_t index, double mask) noexcept {
     if (!is_finite(mask)) return State::kNonFiniteInput;
     const bool is_masked = mask <= kMaskingLevel;
-    const Dot dot = multiply(head_.keys.take_rows(index, 1));
+    const Matrix key = head_.keys.take_rows(index, 1);
+    const KeyProduct dot = sum_kernels_.multiply_key(query_, key);
     const double scale = std::abs(problem_->scale);
     const double terms = scale * dot.terms;
     if (!is_finite(terms)) {
-      if (is_finite(largest_of(line_))) return State::kOverflow;
+      if (is_finite(largest_of(key))) return State::kOverflow;
       return is_masked ? State::kComputed : State::kNonFiniteInput;
     }
     const double score = problem_->scale * dot.sum;
@@ -200,7 +177,7 @@ class ExactAttention {
         .rounding = precision_->rounding.of(terms, std::abs(score), std::abs(mask)),
         .is_masked = is_masked};
     highest_mask_ = std::max(highest_mask_, mask);
-    may_overflow_ |= is_beyond_range(dot) ||
+    may_overflow_ |= is_beyond_range(dot, key) ||
                      (!is_masked && std::abs(logit) > precision_->largest_score / kToBaseTwo);
     return State::kComputed;
   }
@@ -254,30 +231,6 @@ class ExactAttention {
              keys_;
   }
 
-  /// Calls `visit(column, value)` along a key's values.
-  template <class Visit>
-  void for_each_value(const Key& key, const Visit& visit) noexcept {
-    kernels_->fetch(head_.values.take_rows(key.index, 1), line_);
-    for (std::int64_t column = 0; column < problem_->value_width; ++column)
-      visit(column, line_[column]);
-  }
-
-  void sum_values() noexcept {
-    std::fill_n(sums_, problem_->value_width, AttentionSums());
-    for (const Key key : keys()) {
-      for_each_value(key, [&](std::int64_t column, double value) {
-        AttentionSums& sums = sums_[column];
-        const double size = std::abs(value);
-        sums.value += key.weight * value;
-        sums.magnitude += key.weight * size;
-        sums.largest = std::max(sums.largest, size);
-        sums.weights.coherent += key.coherent * size;
-        sums.weights.rounding += key.rounding * size;
-        sums.weights.spread += (key.rounding * size) * (key.rounding * size);
-      });
-    }
-  }
-
   /// How often an online softmax meets a new largest logit, in the worse direction.
   [[nodiscard]] double count_rescalings() const noexcept {
     const auto count = [](auto key, auto end) {
@@ -292,27 +245,19 @@ class ExactAttention {
     return std::max(count(keys().begin(), keys().end()), count(keys().rbegin(), keys().rend()));
   }
 
-  /// The partial sums from either end.
-  void sum_partials() noexcept {
-    std::fill_n(running_, problem_->value_width, Running());
-    for (const Key key : keys()) {
-      for_each_value(key, [&](std::int64_t column, double value) {
-        Running& running = running_[column];
-        AttentionSums& sums = sums_[column];
-        const double rest = std::abs(sums.value - running.partial);
-        running.partial += key.weight * value;
-        running.forward += std::abs(running.partial);
-        running.backward += rest;
-        sums.peak = std::max(sums.peak, std::max(rest, std::abs(running.partial)));
-      });
-    }
+  void sum_values() noexcept {
+    sum_kernels_.sum_values(head_.values, keys(), columns_);
     // Each rescaling rounds its factor and its product.
     const double rescalings = 2 * count_rescalings();
     for (std::int64_t column = 0; column < problem_->value_width; ++column) {
-      AttentionSums& sums = sums_[column];
-      const double additions = std::max(running_[column].forward, running_[column].backward);
-      sums.partials = std::min(additions + rescalings * sums.peak, key_count() * sums.magnitude);
-      sums.weights.spread = std::sqrt(sums.weights.spread);
+      const ValueSums& sums = columns_[column];
+      const double partials = std::max(sums.forward, sums.backward) + rescalings * sums.peak;
+      sums_[column] = {.value = sums.value,
+                       .magnitude = sums.magnitude,
+                       .partials = std::min(partials, key_count() * sums.magnitude),
+                       .peak = sums.peak,
+                       .largest = sums.largest,
+                       .weights = {sums.coherent, sums.rounding, std::sqrt(sums.squares)}};
     }
   }
 
@@ -321,38 +266,37 @@ class ExactAttention {
     const std::span<Key> sorted = keys();
     std::sort(sorted.begin(), sorted.end(),
               [field](const Key& x, const Key& y) { return x.*field < y.*field; });
-    const std::span<Running> columns(running_, running_ + problem_->value_width);
-    std::fill(columns.begin(), columns.end(), Running());
-    const auto close = [](Running& tie) {
-      tie.forward += tie.partial * tie.partial;
-      tie.partial = 0;
-    };
-    Running normaliser = {};
+    // The last one is the normaliser's.
+    const std::int64_t columns = problem_->value_width;
+    const std::span<Tie> ties(ties_, ties_ + columns + 1);
+    std::fill(ties.begin(), ties.end(), Tie());
     for (auto key = sorted.begin(); key != sorted.end();) {
-      const double end = (*key).*field + normaliser_.rounding / 2;
-      for (; key != sorted.end() && (*key).*field <= end; ++key) {
-        normaliser.partial += key->rounding;
-        for_each_value(*key, [&](std::int64_t column, double value) {
-          running_[column].partial += key->rounding * std::abs(value);
-        });
-      }
-      close(normaliser);
-      std::for_each(columns.begin(), columns.end(), close);
+      const double start = (*key).*field;
+      do {
+        kernels_->fetch(head_.values.take_rows(key->index, 1), line_);
+        for (std::int64_t column = 0; column < columns; ++column)
+          ties_[column].sum += key->rounding * std::abs(line_[column]);
+        ties.back().sum += key->rounding;
+      } while (++key != sorted.end() && (*key).*field - start <= normaliser_.rounding / 2);
+      for (Tie& tie : ties) tie = {0, tie.squares + tie.sum * tie.sum};
     }
-    normaliser_.spread = std::max(normaliser_.spread, std::sqrt(normaliser.forward));
-    for (std::int64_t column = 0; column < problem_->value_width; ++column) {
-      double& spread = sums_[column].weights.spread;
-      spread = std::max(spread, std::sqrt(running_[column].forward));
+    for (std::int64_t column = 0; column <= columns; ++column) {
+      double& spread = column < columns ? sums_[column].weights.spread : normaliser_.spread;
+      spread = std::max(spread, std::sqrt(ties_[column].squares));
     }
   }
 
   const AttentionProblem* problem_;
   const AttentionPrecision* precision_;
   const HostKernels* kernels_;
+  AttentionKernels sum_kernels_;
+  /// Beyond this sum of terms, a score may overflow before or after it is scaled.
+  double largest_terms_;
   Key* keys_;
   double* query_;
   double* line_;
-  Running* running_;
+  Tie* ties_;
+  ValueSums* columns_;
   AttentionSums* sums_;
 
   KeyHead head_;

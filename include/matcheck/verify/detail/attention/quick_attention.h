@@ -19,11 +19,11 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 class QuickAttention {
  public:
   QuickAttention(Arena& arena, const AttentionProblem& problem, const AttentionPrecision& precision,
-                 const HostKernels& kernels, AttentionKernel kernel) noexcept
+                 const HostKernels& kernels, const AttentionKernels& own_kernels) noexcept
       : problem_(&problem),
         precision_(&precision),
         kernels_(&kernels),
-        kernel_(kernel),
+        add_tile_(own_kernels.add_tile),
         value_lines_(round_up(problem.value_width, Matrix::kLinePadding)),
         mask_(arena.take<QueryLanes>(kAttentionTileKeys)),
         line_(
@@ -31,6 +31,7 @@ class QuickAttention {
         job_{.keys = {},
              .values = {},
              .rows = 0,
+             .lanes_per_row = 1,
              .queries = arena.take<QueryLanes>(problem.width),
              .query_sizes = arena.take<QueryLanes>(problem.width),
              .mask = nullptr,
@@ -43,7 +44,7 @@ class QuickAttention {
              .squares = arena.take<QueryLanes>(value_lines_),
              .weights = arena.take<QueryLanes>(2 * kAttentionTileKeys),
              .decoded = arena.take<float>(
-                 3 * kAttentionTileKeys,
+                 3 * kAttentionTileKeys + 1,
                  std::max(value_lines_, round_up(problem.width, Matrix::kLinePadding)))} {}
 
   /// Takes up to kAttentionBlockRows rows. After an interruption the outcomes mean nothing.
@@ -57,10 +58,10 @@ class QuickAttention {
       if (seen.is_empty() || stream.is_interrupted()) return;
       job_.keys = head.keys.take_rows(seen.first, seen.size());
       job_.values = head.values.take_rows(seen.first, seen.size());
-      kernel_(job_);
+      add_tile_(job_);
     });
-    for (std::size_t lane = 0; lane < rows.size(); ++lane)
-      outcomes[lane] = conclude(rows[lane], lane);
+    for (std::size_t index = 0; index < rows.size(); ++index)
+      outcomes[index] = conclude(rows[index], lane_of(index));
   }
 
  private:
@@ -68,21 +69,33 @@ class QuickAttention {
   /// The thresholds are linear in the weights' errors. Beyond this those are no longer small.
   static constexpr double kLargestMeanError = 0.25;
 
+  /// The first of a row's lanes.
+  [[nodiscard]] std::size_t lane_of(std::size_t row) const noexcept { return row << spread_bits_; }
+  [[nodiscard]] float& at(QueryLanes* columns, std::int64_t column,
+                          std::size_t lane) const noexcept {
+    return columns[column >> spread_bits_]
+                  [lane + static_cast<std::size_t>(column & (job_.lanes_per_row - 1))];
+  }
+
   void start(std::span<const QueryRow> rows) noexcept {
     job_.rows = std::ssize(rows);
+    // The widest vector has 16 lanes.
+    spread_bits_ = job_.rows <= 4 ? 2 : job_.rows <= 8 ? 1 : 0;
+    job_.lanes_per_row = std::int64_t{1} << spread_bits_;
     *job_.sums = {};
     job_.sums->top.fill(std::numeric_limits<float>::lowest());
     for (QueryLanes* sums : {job_.outputs, job_.magnitudes, job_.squares})
-      std::fill_n(sums, value_lines_, QueryLanes());
+      std::fill_n(sums, value_lines_ >> spread_bits_, QueryLanes());
     for (QueryLanes* columns : {job_.queries, job_.query_sizes})
-      std::fill_n(columns, problem_->width, QueryLanes());
-    for (std::size_t lane = 0; lane < rows.size(); ++lane) {
-      kernels_->fetch(rows[lane].query, line_);
+      std::fill_n(columns, ceil_div(problem_->width, job_.lanes_per_row), QueryLanes());
+    for (std::size_t index = 0; index < rows.size(); ++index) {
+      const std::size_t lane = lane_of(index);
+      kernels_->fetch(rows[index].query, line_);
       query_sums_[lane] = 0;
       for (std::int64_t column = 0; column < problem_->width; ++column) {
         const auto scaled = static_cast<float>(problem_->scale * line_[column]);
-        job_.queries[column][lane] = scaled;
-        job_.query_sizes[column][lane] = std::abs(scaled);
+        at(job_.queries, column, lane) = scaled;
+        at(job_.query_sizes, column, lane) = std::abs(scaled);
         query_sums_[lane] += std::abs(scaled);
       }
     }
@@ -97,15 +110,16 @@ class QuickAttention {
     if (std::all_of(rows.begin(), rows.end(), sees_all)) return tile;
     for (std::int64_t key = 0; key < tile.size(); ++key) mask_[key].fill(kHidden);
     KeyRange seen;
-    for (std::size_t lane = 0; lane < rows.size(); ++lane) {
-      KeyRange part = rows[lane].keys.within(tile);
+    for (std::size_t index = 0; index < rows.size(); ++index) {
+      KeyRange part = rows[index].keys.within(tile);
       if (part.is_empty()) continue;
       const std::int64_t first = part.first;
-      rows[lane].read_mask(*kernels_, part, line_);
+      rows[index].read_mask(*kernels_, part, line_);
       while (!part.is_empty() && is_hidden(line_[part.first - first])) ++part.first;
       while (!part.is_empty() && is_hidden(line_[part.end - 1 - first])) --part.end;
       for (std::int64_t key = part.first; key < part.end; ++key)
-        mask_[key - tile.first][lane] = static_cast<float>(line_[key - first]);
+        std::fill_n(&mask_[key - tile.first][lane_of(index)], job_.lanes_per_row,
+                    static_cast<float>(line_[key - first]));
       seen = seen.joined(part);
     }
     if (!seen.is_empty()) job_.mask = mask_ + (seen.first - tile.first);
@@ -146,9 +160,9 @@ class QuickAttention {
     double largest_size = 0;
     double largest_magnitude = 0;
     for (std::int64_t column = 0; column < problem_->value_width; ++column) {
-      const double value = share * job_.outputs[column][lane];
-      const double magnitude = share * job_.magnitudes[column][lane];
-      const double spread = share * std::sqrt(job_.squares[column][lane]);
+      const double value = share * at(job_.outputs, column, lane);
+      const double magnitude = share * at(job_.magnitudes, column, lane);
+      const double spread = share * std::sqrt(at(job_.squares, column, lane));
       const double allowed =
           threshold({.value = value,
                      .magnitude = magnitude,
@@ -217,13 +231,15 @@ class QuickAttention {
   const AttentionProblem* problem_;
   const AttentionPrecision* precision_;
   const HostKernels* kernels_;
-  AttentionKernel kernel_;
+  void (*add_tile_)(const AttentionTileJob&);
   std::int64_t value_lines_;
   QueryLanes* mask_;
   double* line_;
   /// Each query's scaled L1 norm.
   std::array<double, kAttentionBlockRows> query_sums_ = {};
   AttentionTileJob job_;
+  /// The logarithm of the job's `lanes_per_row`.
+  int spread_bits_ = 0;
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

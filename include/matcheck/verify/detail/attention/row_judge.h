@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <numeric>
 #include <utility>
 
 #include "matcheck/verify/detail/attention/exact_attention.h"
@@ -26,13 +25,14 @@ struct Objection {
 class AttentionRowJudge {
  public:
   AttentionRowJudge(Arena& arena, const AttentionProblem& problem,
-                    const AttentionPrecision& precision, const HostKernels& kernels) noexcept
+                    const AttentionPrecision& precision, const HostKernels& kernels,
+                    const AttentionKernels& sum_kernels) noexcept
       : problem_(&problem),
         precision_(&precision),
         kernels_(&kernels),
-        exact_(arena, problem, precision, kernels),
+        exact_(arena, problem, precision, kernels, sum_kernels),
         got_(arena.take<double>(problem.value_width)),
-        line_(arena.take<double>(std::max(problem.width, problem.value_width))),
+        line_(arena.take<double>(problem.value_width)),
         poisoned_(arena.take<Doubt>(problem.value_width)) {}
 
   /// Calls `object(Objection)` for each element that is not right.
@@ -149,24 +149,16 @@ class AttentionRowJudge {
   }
 
   void look_for_poison(const KeyHead& head) noexcept {
-    const auto doubt_of = [](double value, bool is_too_large) {
-      return !is_finite(value) ? Doubt::kNonFiniteInput
-             : is_too_large    ? Doubt::kPossibleOverflow
-                               : Doubt::kNone;
-    };
     std::fill_n(poisoned_, problem_->value_width, Doubt::kNone);
     for (std::int64_t index = 0; index < problem_->keys; ++index) {
-      if (const Matrix key = head.keys.take_rows(index, 1); exact_.may_overflow_with(key)) {
-        kernels_->fetch(key, line_);
-        const double largest = std::accumulate(line_, line_ + problem_->width, 0.0, max_magnitude);
-        std::fill_n(poisoned_, problem_->value_width, doubt_of(largest, true));
-        return;
-      }
+      const Doubt of_key = exact_.doubt_about(head.keys.take_rows(index, 1));
       kernels_->fetch(head.values.take_rows(index, 1), line_);
       for (std::int64_t column = 0; column < problem_->value_width; ++column) {
+        const double value = line_[column];
         if (poisoned_[column] != Doubt::kNone) continue;
-        poisoned_[column] =
-            doubt_of(line_[column], !is_within(line_[column], precision_->value.largest));
+        poisoned_[column] = is_within(value, precision_->value.largest) ? of_key
+                            : is_finite(value)                          ? Doubt::kPossibleOverflow
+                                                                        : Doubt::kNonFiniteInput;
       }
     }
   }

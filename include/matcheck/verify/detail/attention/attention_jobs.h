@@ -1,13 +1,13 @@
 #pragma once
 
-// The SIMD kernel of attention: one step of an online softmax, in f32.
+// What attention's kernels compute: a step of an online softmax in f32, and a row's sums in
+// doubles.
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "matcheck/backend/detail/matrix.h"
-#include "matcheck/core/config.h"
-#include "matcheck/core/context.h"
 
 namespace matcheck::detail {
 
@@ -57,6 +57,10 @@ struct AttentionTileJob {
   Matrix keys;
   Matrix values;
   std::int64_t rows;
+  /// 1, 2 or 4. So that few queries still fill a vector, each takes this many adjacent lanes, and
+  /// as many columns share a QueryLanes. The mask and the SoftmaxSums repeat in all of a query's
+  /// lanes.
+  std::int64_t lanes_per_row;
   /// For each column: the scaled queries, and their magnitudes.
   QueryLanes* queries;
   QueryLanes* query_sizes;
@@ -74,28 +78,53 @@ struct AttentionTileJob {
   QueryLanes* magnitudes;
   QueryLanes* squares;
 
-  /// Scratch: two tiles of lanes, and three of padded keys or values.
+  /// Scratch: two tiles of lanes, and three of padded keys or values with a line to spare.
   QueryLanes* weights;
   float* decoded;
 };
 
-using AttentionKernel = void (*)(const AttentionTileJob&);
+/// Of a query and a key, before scaling.
+struct KeyProduct {
+  double sum = 0;
+  /// The L1 norms of the terms, and of the key.
+  double terms = 0;
+  double key_sum = 0;
+};
 
-inline namespace MATCHECK_MODE {
+/// A key that a row sees.
+struct WeighedKey {
+  std::int64_t index;
+  double score;
+  double logit;
+  double weight;
+  /// At first relative errors of the weight, and then absolute ones.
+  double coherent;
+  double rounding;
+  bool is_masked;
+};
 
-#ifdef MATCHECK_HAS_HIGHWAY
-/// For the best SIMD target of this machine; null if it has none.
-AttentionKernel simd_attention_kernel() noexcept;
-#endif
+/// Sums down a column v of the values.
+struct ValueSums {
+  /// Of weight * v and of weight * |v|, and the largest |v|.
+  double value = 0;
+  double magnitude = 0;
+  double largest = 0;
+  /// Of coherent * |v|, of rounding * |v|, and of the square of that.
+  double coherent = 0;
+  double rounding = 0;
+  double squares = 0;
+  /// Of the magnitudes of the partial sums of `value` from either end, and the largest of them.
+  double forward = 0;
+  double backward = 0;
+  double peak = 0;
+};
 
-/// Null without SIMD, where ExactAttention does all the work.
-inline AttentionKernel attention_kernel([[maybe_unused]] CpuBackend choice) noexcept {
-#ifdef MATCHECK_HAS_HIGHWAY
-  if (choice == CpuBackend::kFastest) return simd_attention_kernel();
-#endif
-  return nullptr;
-}
-
-}  // namespace MATCHECK_MODE
+struct AttentionKernels {
+  /// `query` is aligned and padded with zeros. `key` has one row.
+  KeyProduct (*multiply_key)(const double* query, const Matrix& key);
+  void (*sum_values)(const Matrix& values, std::span<const WeighedKey> keys, ValueSums* sums);
+  /// Null if there is no quick pass.
+  void (*add_tile)(const AttentionTileJob&);
+};
 
 }  // namespace matcheck::detail

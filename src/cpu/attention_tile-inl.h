@@ -1,11 +1,11 @@
 // One step of an online softmax. Queries lie across the lanes, so keys and values are never
 // transposed and no sum crosses lanes.
 
-#if defined(MATCHECK_CPU_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef MATCHECK_CPU_ATTENTION_INL_H
-#undef MATCHECK_CPU_ATTENTION_INL_H
+#if defined(MATCHECK_CPU_ATTENTION_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MATCHECK_CPU_ATTENTION_TILE_INL_H
+#undef MATCHECK_CPU_ATTENTION_TILE_INL_H
 #else
-#define MATCHECK_CPU_ATTENTION_INL_H
+#define MATCHECK_CPU_ATTENTION_TILE_INL_H
 #endif
 
 #include <hwy/highway.h>
@@ -13,11 +13,12 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 
 #include "cpu/load-inl.h"
 #include "matcheck/core/detail/strict_math.h"
-#include "matcheck/verify/detail/attention/tile_job.h"
+#include "matcheck/verify/detail/attention/attention_jobs.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace matcheck::detail::HWY_NAMESPACE::attention {
@@ -78,7 +79,21 @@ struct Product {
   const QueryLanes* kept;
 };
 
-template <int kLines, int kVectors>
+/// Repeats `kCount` adjacent numbers across the lanes.
+template <int kCount>
+HWY_INLINE Floats repeated(const float* numbers) {
+  if constexpr (kCount == 1) {
+    return hn::Set(kFloats, *numbers);
+  } else if constexpr (kCount == 2) {
+    double pair = 0;
+    std::memcpy(&pair, numbers, sizeof(pair));
+    return hn::BitCast(kFloats, hn::Set(Tag<double>(), pair));
+  } else {
+    return hn::LoadDup128(kFloats, numbers);
+  }
+}
+
+template <int kLines, int kVectors, int kLanesPerRow = 1>
 HWY_NOINLINE void multiply_lanes(const Product& product, std::int64_t first) {
   const std::int64_t line_step = product.line_step;
   const std::int64_t depth_step = product.depth_step;
@@ -92,7 +107,7 @@ HWY_NOINLINE void multiply_lanes(const Product& product, std::int64_t first) {
       unrolled<kVectors>([&](int v)
                              MATCHECK_SIMD_LAMBDA { b[v] = load(*lanes, first + v * kStep); });
       unrolled<kLines>([&](int i) MATCHECK_SIMD_LAMBDA {
-        const Floats factor = hn::Set(kFloats, a[i * line_step]);
+        const Floats factor = repeated<kLanesPerRow>(a + i * line_step);
         unrolled<kVectors>([&](int v) MATCHECK_SIMD_LAMBDA {
           sums[i * kVectors + v] = hn::MulAdd(factor, b[v], sums[i * kVectors + v]);
         });
@@ -110,14 +125,28 @@ HWY_NOINLINE void multiply_lanes(const Product& product, std::int64_t first) {
   }
 }
 
-inline void multiply(const Product& product, std::int64_t rows) {
+inline void multiply(const Product& product, const AttentionTileJob& job) {
   // Sixteen sums need the 32 registers of AVX-512 or NEON.
   constexpr int kWidest = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4;
-  const std::int64_t end = round_up(rows, kStep);
+  const std::int64_t end = round_up(job.rows * job.lanes_per_row, kStep);
   std::int64_t lane = 0;
+  for (; job.lanes_per_row == 4 && lane < end; lane += kStep)
+    multiply_lanes<kMostLines, 1, 4>(product, lane);
+  for (; job.lanes_per_row == 2 && lane < end; lane += kStep)
+    multiply_lanes<kMostLines, 1, 2>(product, lane);
   for (; lane + kWidest * kStep <= end; lane += kWidest * kStep)
     multiply_lanes<4, kWidest>(product, lane);
   for (; lane < end; lane += kStep) multiply_lanes<kMostLines, 1>(product, lane);
+}
+
+/// Gives each of a query's 2 or 4 lanes their sum.
+HWY_INLINE void add_up_lanes(const AttentionTileJob& job, std::int64_t lane, QueryLanes* sums) {
+  for (std::int64_t key = 0; key < job.keys.rows; ++key) {
+    Floats sum = load(sums[key], lane);
+    sum = hn::Add(sum, hn::Shuffle2301(sum));
+    if (job.lanes_per_row == 4) sum = hn::Add(sum, hn::Shuffle1032(sum));
+    store(sum, sums[key], lane);
+  }
 }
 
 /// For x up to 0, within two last places. It is 0 below -kDroppedDepth, and NaN for NaN.
@@ -228,6 +257,7 @@ inline void add_tile(const AttentionTileJob& job) {
   QueryLanes* const weights = job.weights;
   QueryLanes* const terms = job.weights + kAttentionTileKeys;
   float* const values = job.decoded;
+  const std::int64_t step = job.lanes_per_row;
 
   std::int64_t pitch = round_up(job.keys.columns, Matrix::kLinePadding);
   float* sizes = values + kAttentionTileKeys * pitch;
@@ -235,27 +265,32 @@ inline void add_tile(const AttentionTileJob& job) {
       max_magnitude(sums.largest_key, decode(job.keys, pitch, values, sizes, nullptr));
   for (float* const tile : {values, sizes})
     std::fill(tile + keys * pitch, tile + round_up(keys, kMostLines) * pitch, 0.0F);
-  multiply({values, pitch, 1, keys, job.keys.columns, job.queries, weights, nullptr}, job.rows);
-  multiply({sizes, pitch, 1, keys, job.keys.columns, job.query_sizes, terms, nullptr}, job.rows);
+  const std::int64_t depth = ceil_div(job.keys.columns, step);
+  multiply({values, pitch, step, keys, depth, job.queries, weights, nullptr}, job);
+  multiply({sizes, pitch, step, keys, depth, job.query_sizes, terms, nullptr}, job);
 
   QueryLanes kept;
   QueryLanes kept_squared;
-  for (std::int64_t lane = 0; lane < job.rows; lane += kStep) {
+  for (std::int64_t lane = 0; lane < job.rows * step; lane += kStep) {
+    if (step > 1) {
+      add_up_lanes(job, lane, weights);
+      add_up_lanes(job, lane, terms);
+    }
     const Floats factor = weigh(job, lane, weights, terms);
     store(factor, kept, lane);
     store(hn::Mul(factor, factor), kept_squared, lane);
   }
 
-  const std::int64_t columns = job.values.columns;
-  pitch = round_up(columns, Matrix::kLinePadding);
+  const std::int64_t lines = ceil_div(job.values.columns, step);
+  pitch = round_up(job.values.columns, Matrix::kLinePadding);
   sizes = values + kAttentionTileKeys * pitch;
   float* const squares = job.rounding.constant > 0 ? sizes + kAttentionTileKeys * pitch : nullptr;
   sums.largest_value =
       max_magnitude(sums.largest_value, decode(job.values, pitch, values, sizes, squares));
-  multiply({values, 1, pitch, columns, keys, weights, job.outputs, &kept}, job.rows);
-  multiply({sizes, 1, pitch, columns, keys, weights, job.magnitudes, &kept}, job.rows);
+  multiply({values, step, pitch, lines, keys, weights, job.outputs, &kept}, job);
+  multiply({sizes, step, pitch, lines, keys, weights, job.magnitudes, &kept}, job);
   if (squares != nullptr)
-    multiply({squares, 1, pitch, columns, keys, terms, job.squares, &kept_squared}, job.rows);
+    multiply({squares, step, pitch, lines, keys, terms, job.squares, &kept_squared}, job);
 }
 
 }  // namespace matcheck::detail::HWY_NAMESPACE::attention
