@@ -32,7 +32,9 @@ def main() -> None:
     for name, (ask, kernel) in (rows | BUGS).items():
         cells = []
         for dtype, keys in COLUMNS:
-            cases = (make_case("normal", DTYPES[dtype], QUERIES, keys, WIDTH) for _ in range(TRIALS))
+            cases = (
+                make_case("normal", DTYPES[dtype], QUERIES, keys, WIDTH) for _ in range(TRIALS)
+            )
             ours, theirs = zip(*(objections(ask(case), kernel) for case in cases), strict=True)
             cells.append(f"{sum(ours)} / {sum(theirs)}")
         print("", name, *cells, "", sep=" | ")

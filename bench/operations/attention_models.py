@@ -6,7 +6,7 @@ It exits with 1 if any check does not pass.
 import argparse
 import statistics
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from unittest import mock
 
 import torch
 import transformers
-from attention_cases import DTYPES, KERNELS, Case
+from attention_cases import DTYPES, KERNELS, Case, Kernel
 from attention_ggml import Ggml
 
 import matcheck
@@ -41,20 +41,28 @@ def activations(name: str) -> list[Case]:
     ]
 
 
-def reports(case: Case, ggml: Ggml | None) -> Iterator[tuple[str, str, matcheck.Report]]:
+def trials(case: Case, ggml: Ggml | None) -> Iterator[tuple[str, Case, Kernel, str]]:
+    """A name, the inputs, the kernel and its arithmetic."""
     for dtype in ("f32", "f16", "bf16"):
         q, k, v = (x.to(DTYPES[dtype]) for x in (case.query, case.key, case.value))
-        cast = replace(case, query=q, key=k, value=v)
-        for name, (kernel, arithmetic) in KERNELS.items():
-            yield name, dtype, matcheck.verify(cast.operation(), kernel(cast), arithmetic=arithmetic)
+        for name in ("PyTorch flash", "PyTorch math", "tiled", "eager"):
+            yield f"{name}, {dtype}", replace(case, query=q, key=k, value=v), *KERNELS[name]
     if ggml is None:
         return
     prompt = replace(case, key=case.key.half(), value=case.value.half())
-    yield "ggml, a prompt", "f32, f16", matcheck.verify(prompt.operation(), ggml.attend(prompt))
+    yield "ggml, a prompt", prompt, ggml.attend, "ieee"
     # For a few queries ggml sums the values in f16.
     step = replace(prompt, query=case.query[..., -DECODED_ROWS:, :], causal_align="bottom_right")
-    report = matcheck.verify(step.operation(), ggml.attend(step), arithmetic="fp16_accumulate")
-    yield "ggml, decoding", "f32, f16", report
+    yield "ggml, decoding", step, ggml.attend, "fp16_accumulate"
+
+
+def catches_hidden_key(case: Case, kernel: Kernel, arithmetic: str) -> bool:
+    """Whether the last rows fail if the kernel overlooks the key before the last."""
+    case = replace(case, query=case.query[..., -DECODED_ROWS:, :], causal_align="bottom_right")
+    keys = case.key.shape[-2]
+    output = kernel(replace(case, attn_mask=torch.arange(keys) != keys - 2))
+    report = matcheck.verify(case.operation(), output, arithmetic=arithmetic, max_findings=1)
+    return report.verdict == "fail"
 
 
 def main() -> int:
@@ -63,23 +71,23 @@ def main() -> int:
     folder = parser.parse_args().ggml
     ggml = None if folder is None else Ggml(folder)
     torch.set_num_threads(1)
-    has_alarm = False
-    print("| Model | Kernel | dtype | Passed | Least margin | Suspect rows | Median limit / rms |")
+    reports: dict[str, list[matcheck.Report]] = defaultdict(list)
+    caught: Counter[str] = Counter()
     for model in MODELS:
-        found: dict[tuple[str, str], list[matcheck.Report]] = defaultdict(list)
-        for layer, case in enumerate(activations(model)):
-            for kernel, dtype, report in reports(case, ggml):
-                found[kernel, dtype].append(report)
+        for layer, activation in enumerate(activations(model)):
+            for name, case, kernel, arithmetic in trials(activation, ggml):
+                report = matcheck.verify(case.operation(), kernel(case), arithmetic=arithmetic)
+                reports[name].append(report)
+                caught[name] += catches_hidden_key(case, kernel, arithmetic)
                 if not report.ok:
-                    has_alarm = True
-                    print(model, layer, kernel, dtype, *str(report).splitlines()[:2], file=sys.stderr)
-        for (kernel, dtype), group in found.items():
-            limit = statistics.median(x.detectable_error / x.output_rms for x in group)
-            passed = f"{sum(x.ok for x in group)} of {len(group)}"
-            margin = f"{min(x.margin for x in group):.0%}"
-            suspects = sum(x.suspect_rows for x in group)
-            print("", model, kernel, dtype, passed, margin, suspects, f"{limit:.2g}", "", sep=" | ")
-    return int(has_alarm)
+                    print(model, layer, name, *str(report).splitlines()[:2], file=sys.stderr)
+    print("| Kernel | Passed | Suspect rows | Median limit / rms | Hidden key caught |")
+    for name, group in reports.items():
+        limit = statistics.median(x.detectable_error / x.output_rms for x in group)
+        passed = f"{sum(x.ok for x in group)} of {len(group)}"
+        suspects = sum(x.suspect_rows for x in group)
+        print("", name, passed, suspects, f"{limit:.2g}", caught[name], "", sep=" | ")
+    return int(not all(x.ok for group in reports.values() for x in group))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import matcheck
 FLASH = KERNELS["PyTorch flash"][0]
 
 
-def best_seconds(*calls: Callable[[], object], rounds: int = 5) -> list[float]:
+def best_seconds(*calls: Callable[[], object], rounds: int = 4) -> list[float]:
     """The calls take turns, so that each finds the caches as the others left them."""
     best = [float("inf")] * len(calls)
     for _ in range(rounds):
@@ -74,7 +74,7 @@ def main() -> None:
         return print_memory(keys)
     print("| 2,048 queries and keys | dtype | PyTorch f32 | In full | 1/256 | 1/256, exact |")
     for width in (64, 128):
-        case = make_case("normal", torch.float32, 2048, 2048, width, heads=(4, 4))
+        case = make_case("normal", torch.float32, 2048, 2048, width, heads=(8, 8))
         print_row(f"width {width}", case)
         print_row(f"width {width}, causal", replace(case, is_causal=True))
         print_row(f"width {width}, causal", replace(case, is_causal=True), "bf16")

@@ -10,6 +10,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -37,16 +38,39 @@ HWY_INLINE void store(Floats values, QueryLanes& lanes, std::int64_t first) {
   hn::Store(values, kFloats, lanes.data() + first);
 }
 
+inline bool is_dense(const Matrix& x) {
+  return x.row_stride_bytes == x.columns * size_bytes(x.dtype);
+}
+
+/// Memory to ask for during a product. With few queries, waiting for it would take as long as they
+/// do.
+struct Prefetch {
+  /// It may lie outside the tensor, so it is not a pointer.
+  std::uintptr_t address = 0;
+  std::int64_t bytes = 0;
+};
+
+/// The halves of a dense tile that starts `rows_ahead` rows into x.
+inline std::array<Prefetch, 2> halves_of(const Matrix& x, std::int64_t rows_ahead) {
+  const std::int64_t row_bytes = is_dense(x) ? x.row_stride_bytes : 0;
+  const std::int64_t half = kAttentionTileKeys / 2 * row_bytes;
+  const auto first = reinterpret_cast<std::uintptr_t>(x.at(0, 0)) +
+                     static_cast<std::uintptr_t>(rows_ahead * row_bytes);
+  return {{{first, half}, {first + static_cast<std::uintptr_t>(half), half}}};
+}
+
 /// Writes padded lines of x, of |x| and, if `squares` is not null, of x^2. Returns the largest |x|.
 template <DType kType>
 double decode_as(const Matrix& x, std::int64_t pitch, float* values, float* sizes, float* squares) {
   const hn::RebindToSigned<Tag<float>> ints;
   auto largest = hn::Zero(ints);
+  const bool prefetches = !is_dense(x);
   for (std::int64_t row = 0; row < x.rows; ++row) {
     const std::byte* const line = x.at(row, 0);
     for_each_vector<kType, float>(0, x.columns, kStep, x.column_stride_bytes,
                                   [&](std::int64_t column, const auto& read) MATCHECK_SIMD_LAMBDA {
-                                    read.prefetch(line, x.row_stride_bytes, kAttentionTileKeys);
+                                    if (prefetches)
+                                      read.prefetch(line, x.row_stride_bytes, kAttentionTileKeys);
                                     const Floats value = read(line);
                                     const std::int64_t at = row * pitch + column;
                                     hn::Store(value, kFloats, values + at);
@@ -77,6 +101,7 @@ struct Product {
   QueryLanes* c;
   /// Null for 0.
   const QueryLanes* kept;
+  Prefetch prefetch;
 };
 
 /// Repeats `kCount` adjacent numbers across the lanes.
@@ -98,11 +123,20 @@ HWY_NOINLINE void multiply_lanes(const Product& product, std::int64_t first) {
   const std::int64_t line_step = product.line_step;
   const std::int64_t depth_step = product.depth_step;
   const QueryLanes* const end = product.b + product.depth;
+  std::uintptr_t ahead = product.prefetch.address;
+  const auto ahead_step = static_cast<std::uintptr_t>(
+      product.prefetch.bytes /
+      (ceil_div(product.lines, kLines) * std::max<std::int64_t>(product.depth, 1)));
   for (std::int64_t line = 0; line < product.lines; line += kLines) {
     Floats sums[kLines * kVectors];
     unrolled<kLines * kVectors>([&](int sum) MATCHECK_SIMD_LAMBDA { sums[sum] = all(0); });
     const float* a = product.a + line * line_step;
     for (const QueryLanes* lanes = product.b; lanes != end; ++lanes, a += depth_step) {
+      if constexpr (kVectors == 1) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+        ahead += ahead_step;
+      }
       Floats b[kVectors];
       unrolled<kVectors>([&](int v)
                              MATCHECK_SIMD_LAMBDA { b[v] = load(*lanes, first + v * kStep); });
@@ -266,8 +300,9 @@ inline void add_tile(const AttentionTileJob& job) {
   for (float* const tile : {values, sizes})
     std::fill(tile + keys * pitch, tile + round_up(keys, kMostLines) * pitch, 0.0F);
   const std::int64_t depth = ceil_div(job.keys.columns, step);
-  multiply({values, pitch, step, keys, depth, job.queries, weights, nullptr}, job);
-  multiply({sizes, pitch, step, keys, depth, job.query_sizes, terms, nullptr}, job);
+  const auto own_values = halves_of(job.values, 0);
+  multiply({values, pitch, step, keys, depth, job.queries, weights, nullptr, own_values[0]}, job);
+  multiply({sizes, pitch, step, keys, depth, job.query_sizes, terms, nullptr, own_values[1]}, job);
 
   QueryLanes kept;
   QueryLanes kept_squared;
@@ -287,10 +322,12 @@ inline void add_tile(const AttentionTileJob& job) {
   float* const squares = job.rounding.constant > 0 ? sizes + kAttentionTileKeys * pitch : nullptr;
   sums.largest_value =
       max_magnitude(sums.largest_value, decode(job.values, pitch, values, sizes, squares));
-  multiply({values, step, pitch, lines, keys, weights, job.outputs, &kept}, job);
-  multiply({sizes, step, pitch, lines, keys, weights, job.magnitudes, &kept}, job);
+  const auto next_keys = halves_of(job.keys, keys);
+  multiply({values, step, pitch, lines, keys, weights, job.outputs, &kept, next_keys[0]}, job);
+  multiply({sizes, step, pitch, lines, keys, weights, job.magnitudes, &kept, next_keys[1]}, job);
   if (squares != nullptr)
-    multiply({squares, step, pitch, lines, keys, terms, job.squares, &kept_squared}, job);
+    multiply({squares, step, pitch, lines, keys, terms, job.squares, &kept_squared, next_keys[1]},
+             job);
 }
 
 }  // namespace matcheck::detail::HWY_NAMESPACE::attention

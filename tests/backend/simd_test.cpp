@@ -11,6 +11,7 @@
 
 #include "matcheck/backend/detail/select_backend.h"
 #include "matcheck/verify/detail/sum/checksums.h"
+#include "support/attention_case.h"
 #include "support/checks.h"
 
 namespace matcheck::test {
@@ -227,6 +228,27 @@ TEST_P(Target, MeasuresDifferences) {
     });
     EXPECT_EQ(counts[0], counts[1]);
   });
+}
+
+TEST_P(Target, JudgesAttentionLikeTheReference) {
+  Context portable({.cpu_backend = CpuBackend::kReference});
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
+    for (const Index queries : {1, 3, 7, 20, 70}) {
+      const AttentionSize size = {
+          1, 1, queries, 77, random.pick({5, 16, 35}), random.pick({3, 33})};
+      AttentionCase inputs(dtype, size, random, random.pick(kAllLayouts));
+      inputs.options = {.is_causal = true, .causal_align = CausalAlign::kBottomRight, .softcap = 4};
+      const Tensor output = inputs.attend(dtype);
+      const TensorView result = AttentionCase::heads_of(output, 1);
+      const Report quick = verify(inputs.operation(), result);
+      EXPECT_TRUE(quick.ok() && quick.suspect_rows == 0) << to_string(quick);
+      const double limit = verify(inputs.operation(), result, {}, portable).detectable_error;
+      EXPECT_NEAR(
+          verify(inputs.operation(), result, {.depth = Depth::kExhaustive}).detectable_error, limit,
+          1e-6 * limit);
+      EXPECT_GE(quick.detectable_error, limit);
+    }
+  }
 }
 
 std::vector<std::int64_t> runnable_targets() {

@@ -16,8 +16,8 @@ struct Attention : Trial {
       return TensorView(place(x, shape, strides));
     };
     options.arithmetic = Arithmetic::ieee();
-    return verify(inputs.operation(placed), inputs.heads_of(output, inputs.heads, placed), options,
-                  context());
+    return verify(inputs.operation(placed), AttentionCase::heads_of(output, inputs.heads, placed),
+                  options, context());
   }
 
   void attention_is_judged_as_on_the_host() {
@@ -26,7 +26,9 @@ struct Attention : Trial {
     inputs.sinks = normal_tensor(DType::kF32, 1, inputs.heads, random);
     inputs.mask = normal_tensor(types.input, 70, 150, random);
     Tensor output = inputs.attend(types.output);
-    const Report host = verify(inputs.operation(), inputs.heads_of(output, inputs.heads));
+    Context on_host({.cpu_backend = context().options().cpu_backend});
+    const Report host =
+        verify(inputs.operation(), AttentionCase::heads_of(output, inputs.heads), {}, on_host);
     const Report report = check(inputs, output);
     require(report.ok() && report.detectable_error == host.detectable_error,
             "the host's pass and limit", report);
@@ -34,6 +36,24 @@ struct Attention : Trial {
     const Report wrong = check(inputs, output);
     require(wrong.finding_count == 1 && wrong.findings[0].index == Shape{3, 66, 5},
             "one finding, at [3, 66, 5]", wrong);
+  }
+
+  void attention_reads_a_boolean_mask() {
+    AttentionCase inputs(types.input, {.heads = 1, .key_heads = 1}, random);
+    inputs.options.window = std::pair(2, 5);
+    const Tensor flags =
+        Tensor(DType::kU8, 9, 70, Layout::kColumnMajor).fill([](Index row, Index key) {
+          return row - 2 <= key && key <= row + 5;
+        });
+    TensorView mask = place(flags);
+    mask.dtype = DType::kBool;
+    const Operation operation =
+        attention(place(inputs.query), place(inputs.key), place(inputs.value), mask);
+    require_verdict(verify(operation, place(inputs.attend(types.output)), {}, context()),
+                    Verdict::kPass);
+    inputs.options.window = std::pair(2, 6);
+    require_verdict(verify(operation, place(inputs.attend(types.output)), {}, context()),
+                    Verdict::kFail);
   }
 
   void attention_moves_only_what_its_rows_see() {
@@ -63,6 +83,7 @@ struct Attention : Trial {
 
 void run_attention(Suite& suite) {
   constexpr std::array kCases = {MATCHECK_CASE(Attention, attention_is_judged_as_on_the_host),
+                                 MATCHECK_CASE(Attention, attention_reads_a_boolean_mask),
                                  MATCHECK_CASE(Attention, attention_moves_only_what_its_rows_see)};
   for (const DType dtype : {DType::kF32, DType::kBF16})
     suite.run(kCases, {.types = Types{dtype, dtype}});

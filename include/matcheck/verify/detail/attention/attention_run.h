@@ -3,8 +3,8 @@
 // Takes the chosen rows of attention through their judges, and the outcomes into the report.
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
@@ -36,14 +36,22 @@ class AttentionRun {
   /// `most_blocks` is at least 1.
   void take_memory(Arena& arena, std::int64_t most_blocks) noexcept {
     const bool is_on_device = queue_.session() != nullptr;
-    wave_blocks_ = is_on_device ? 1 : std::min(most_blocks, kWaveBlocks);
-    for (Block& block : std::span(blocks_).first(static_cast<std::size_t>(wave_blocks_))) {
+    const std::int64_t affordable =
+        has_quick_pass() ? kWaveBlocks
+                         : kWaveKeys / std::max<std::int64_t>(problem_.most_keys_of_a_row(), 1);
+    wave_blocks_ =
+        is_on_device ? 1
+                     : std::clamp<std::int64_t>(affordable, 1, std::min(most_blocks, kWaveBlocks));
+    blocks_ = arena.take<Block>(wave_blocks_);
+    for (std::int64_t index = 0; index < wave_blocks_; ++index) {
+      Block block;
       block.rows = arena.take<QueryRow>(kAttentionBlockRows);
       block.outcomes = arena.take<RowOutcome>(kAttentionBlockRows);
       if (has_quick_pass())
         block.quick.emplace(arena, problem_, precision_, kernels_, own_kernels_);
-      if (!has_quick_pass() || &block == blocks_.data())
+      if (!has_quick_pass() || index == 0)
         block.exact.emplace(arena, problem_, precision_, kernels_, own_kernels_);
+      if (blocks_ != nullptr) std::construct_at(blocks_ + index, block);
     }
     if (is_on_device)
       copies_.emplace(arena, problem_, problem_.row(0, 0, nullptr), queue_, kernels_);
@@ -63,7 +71,7 @@ class AttentionRun {
 
   /// Judges the rows that wait. It returns what `add` does.
   bool finish() noexcept {
-    const std::span<Block> wave(blocks_.data(), static_cast<std::size_t>(std::exchange(open_, 0)));
+    const std::span<Block> wave(blocks_, static_cast<std::size_t>(std::exchange(open_, 0)));
     if (wave.empty()) return true;
     if (copies_ && !copies_->bring(wave[0].head, wave[0].taken())) return false;
     in_tasks(std::ssize(wave), 1, queue_.stream(), [&](std::int64_t index, std::int64_t) {
@@ -76,6 +84,8 @@ class AttentionRun {
  private:
   /// The most tasks at once. Each has scratch memory of its own.
   static constexpr std::int64_t kWaveBlocks = 32;
+  /// An exact task keeps a record of each key. This many make 56 MiB.
+  static constexpr std::int64_t kWaveKeys = 1 << 20;
 
   struct Block {
     [[nodiscard]] std::span<QueryRow> taken() const noexcept { return {rows, rows + count}; }
@@ -89,7 +99,7 @@ class AttentionRun {
   };
 
   [[nodiscard]] bool has_quick_pass() const noexcept { return own_kernels_.add_tile != nullptr; }
-  Block& last() noexcept { return blocks_[static_cast<std::size_t>(open_ - 1)]; }
+  Block& last() noexcept { return blocks_[open_ - 1]; }
 
   void clear(Block& block) noexcept {
     if (block.quick) block.quick->judge(block.head, block.taken(), block.outcomes, queue_.stream());
@@ -144,7 +154,7 @@ class AttentionRun {
   AttentionKernels own_kernels_;
   Queue& queue_;
   ReportBuilder& builder_;
-  std::array<Block, kWaveBlocks> blocks_;
+  Block* blocks_ = nullptr;
   std::int64_t wave_blocks_ = 0;
   std::int64_t open_ = 0;
   std::optional<AttentionCopies> copies_;

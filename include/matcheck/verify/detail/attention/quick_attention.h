@@ -108,11 +108,18 @@ class QuickAttention {
       return !row.has_mask() && row.keys.within(tile).size() == tile.size();
     };
     if (std::all_of(rows.begin(), rows.end(), sees_all)) return tile;
-    for (std::int64_t key = 0; key < tile.size(); ++key) mask_[key].fill(kHidden);
+    QueryLanes start;
+    start.fill(kHidden);
     KeyRange seen;
     for (std::size_t index = 0; index < rows.size(); ++index) {
+      if (!sees_all(rows[index])) continue;
+      std::fill_n(&start[lane_of(index)], job_.lanes_per_row, 0.0F);
+      seen = tile;
+    }
+    std::fill_n(mask_, tile.size(), start);
+    for (std::size_t index = 0; index < rows.size(); ++index) {
       KeyRange part = rows[index].keys.within(tile);
-      if (part.is_empty()) continue;
+      if (part.is_empty() || sees_all(rows[index])) continue;
       const std::int64_t first = part.first;
       rows[index].read_mask(*kernels_, part, line_);
       while (!part.is_empty() && is_hidden(line_[part.first - first])) ++part.first;
