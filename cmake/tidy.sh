@@ -10,6 +10,7 @@ jobs=$2
 # A file belongs to the first group that matches it. The slowest come first.
 groups=(
   '/matcheck_api_tests|/tests/(backend|integrations)/'
+  '/src/cpu/simd_backend'  # Highway builds only one such file in a translation unit.
   '/src/cpu/'
   '/bench/|/docs/examples/ascend'  # That example declares what the stand-in defines.
   '/tests/ascend/CMakeFiles/matcheck_stand_in|/docs/|/tests/consumers/'

@@ -21,7 +21,7 @@ SHAPES = [(64, 8, 8, 16), (48, 48, 16, 8), (96, 80, 32, 2), (24, 300, 64, 1), (4
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=float, default=1e7)
+    parser.add_argument("--rows", type=float, default=1e7, help="of those that see a key")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--exhaustive", action="store_true", help="skip the f32 pass")
     arguments = parser.parse_args()
@@ -33,24 +33,23 @@ def main() -> int:
     random.shuffle(mixes)
 
     totals: dict[str, Counter[str]] = defaultdict(Counter)
-    margins: dict[str, float] = defaultdict(lambda: 1.0)
     for kind, variant, dtype, (queries, keys, width, batch) in itertools.cycle(mixes):
         if sum(total["rows"] for total in totals.values()) >= arguments.rows:
             break
         case = VARIANTS[variant](make_case(kind, DTYPES[dtype], queries, keys, width, batch=batch))
+        sees_key = (case.added(torch.float32) > -1e4).any(-1)
+        rows = int(sees_key.expand(case.query.shape[:-1]).sum())
         for name, (kernel, arithmetic) in kernels_for(case).items():
             output = kernel(case)
             report = matcheck.verify(case.operation(), output, arithmetic=arithmetic, depth=depth)
-            rows = output.numel() // width
-            totals[dtype].update({"rows": rows, "exact": report.suspect_rows, report.verdict: 1})
-            margins[dtype] = min(margins[dtype], report.margin)
+            totals[dtype].update({"rows": rows, report.verdict: 1})
             if not report.ok:
                 print(kind, variant, dtype, keys, name, *str(report).splitlines()[:2], sep=" | ")
 
-    print("| dtype | Rows | Checks passed | Failed | Inconclusive | Suspect rows | Least margin |")
+    print("| dtype | Rows | Checks passed | Failed | Inconclusive | ")
     for dtype, total in sorted(totals.items()):
-        counts = [f"{total[key]:,}" for key in ("rows", "pass", "fail", "inconclusive", "exact")]
-        print("", dtype, *counts, f"{margins[dtype]:.1%}", "", sep=" | ")
+        counts = [f"{total[key]:,}" for key in ("rows", "pass", "fail", "inconclusive")]
+        print("", dtype, *counts, "", sep=" | ")
     return int(any(total["fail"] + total["inconclusive"] for total in totals.values()))
 
 

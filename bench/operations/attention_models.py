@@ -22,8 +22,9 @@ import matcheck
 
 MODELS = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 PROSE = (Path(__file__).parents[2] / "LICENSE").read_text()
+PROSE_TOKENS = 384
 # Ordinary text, and one token over and over, which makes scores tie.
-TEXTS = ((" ".join(PROSE.split()), 384), ("aaaa" * 1000, 128))
+TEXTS = ((" ".join(PROSE.split()), PROSE_TOKENS), ("aaaa" * 1000, 128))
 DECODED_ROWS = 8
 
 
@@ -36,7 +37,7 @@ def activations(name: str) -> list[Case]:
         for text, tokens in TEXTS:
             model(**tokenizer(text, return_tensors="pt", truncation=True, max_length=tokens))
     return [
-        Case(*call.args[:3], is_causal=True, scale=call.kwargs["scale"])
+        replace(Case(*call.args[:3]), is_causal=True, scale=call.kwargs["scale"])
         for call in spy.call_args_list
     ]
 
@@ -57,8 +58,7 @@ def trials(case: Case, ggml: Ggml | None) -> Iterator[tuple[str, Case, Kernel, s
 
 
 def catches_hidden_key(case: Case, kernel: Kernel, arithmetic: str) -> bool:
-    """Whether the last rows fail if the kernel overlooks the key before the last."""
-    case = replace(case, query=case.query[..., -DECODED_ROWS:, :], causal_align="bottom_right")
+    """Whether the check fails if the kernel overlooks the key before the last."""
     keys = case.key.shape[-2]
     output = kernel(replace(case, attn_mask=torch.arange(keys) != keys - 2))
     report = matcheck.verify(case.operation(), output, arithmetic=arithmetic, max_findings=1)
@@ -78,7 +78,9 @@ def main() -> int:
             for name, case, kernel, arithmetic in trials(activation, ggml):
                 report = matcheck.verify(case.operation(), kernel(case), arithmetic=arithmetic)
                 reports[name].append(report)
-                caught[name] += catches_hidden_key(case, kernel, arithmetic)
+                # Among equal tokens, a hidden key may change nothing.
+                if case.key.shape[-2] == PROSE_TOKENS:
+                    caught[name] += catches_hidden_key(case, kernel, arithmetic)
                 if not report.ok:
                     print(model, layer, name, *str(report).splitlines()[:2], file=sys.stderr)
     print("| Kernel | Passed | Suspect rows | Median limit / rms | Hidden key caught |")

@@ -166,7 +166,7 @@ class AttentionPrecision {
     if (!has_16_bit_storage()) return;
     rounding.constant = storage.unit();
     coherent.constant += kCubicExponentialError;
-    // The tanh instruction of NVIDIA's GPUs is good to 11 bits.
+    // The tanh instruction of NVIDIA's GPUs promises 11 bits.
     if (problem.softcap > 0) coherent.score += 0x1p-11;
   }
 
