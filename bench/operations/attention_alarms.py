@@ -46,7 +46,7 @@ def main() -> int:
             if not report.ok:
                 print(kind, variant, dtype, keys, name, *str(report).splitlines()[:2], sep=" | ")
 
-    print("| dtype | Rows | Checks passed | Failed | Inconclusive | ")
+    print("| dtype | Rows | Checks passed | Failed | Inconclusive |")
     for dtype, total in sorted(totals.items()):
         counts = [f"{total[key]:,}" for key in ("rows", "pass", "fail", "inconclusive")]
         print("", dtype, *counts, "", sep=" | ")

@@ -113,6 +113,14 @@ def test_cut_inputs_must_be_declared(arithmetic, cut, depth):
         assert matcheck.verify(case.operation(), output, arithmetic=arithmetic, depth=depth).ok
 
 
+@pytest.mark.parametrize(("dtype", "arithmetic"), [("bf16", "bf16"), ("f16", "hf32")])
+def test_queries_scaled_in_16_bits_must_be_declared(dtype, arithmetic):
+    case = make_case("peaked", DTYPES[dtype], 16, 64, 48)
+    output = tiled(replace(case, query=case.query * case.factor(), scale=1.0))
+    assert matcheck.verify(case.operation(), output).verdict == "fail"
+    assert matcheck.verify(case.operation(), output, arithmetic=arithmetic).ok
+
+
 def test_parts_in_16_bits_must_be_declared():
     case = make_case("normal", torch.bfloat16, 8, 512, 32, heads=(2, 2))
     case = replace(case, value=case.value + torch.arange(512)[:, None].div(64).floor() % 2 * 8 - 4)

@@ -98,7 +98,8 @@ class AttentionRowJudge {
     double largest_value = 0;
     bool needs_ties = false;
     for (std::int64_t column = 0; column < columns; ++column) {
-      needs_ties |= !is_within(error_of(column), allowance(exact_.sums(column)));
+      const double error = error_of(column);
+      needs_ties |= is_finite(error) && !is_within(error, allowance(exact_.sums(column)));
       largest_value = std::max(largest_value, exact_.sums(column).largest);
     }
     if (needs_ties) {
@@ -126,7 +127,7 @@ class AttentionRowJudge {
     }
   }
 
-  /// Whether a row of zeros or of other values could have passed as well.
+  /// Whether the allowance is so wide that a pass would mean nothing.
   [[nodiscard]] bool is_too_coarse(double error, double largest_value) const noexcept {
     if (exact_.is_all_masked()) return false;
     return exact_.key_count() * precision_->sum_unit > kCoarsestSum ||
