@@ -23,6 +23,7 @@ constexpr std::array<Group, 13> kGroups = {{
     {"quantized_weights", run_quantized_weights},
     {"monitors", run_monitors},
     {"comparisons", run_comparisons},
+    {"attention", run_attention},
     {"resources", run_resources},
     {"this_device", [](Suite& suite) { suite.target().run_own_cases(suite); }},
 }};
