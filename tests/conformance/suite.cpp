@@ -11,7 +11,7 @@ struct Group {
   void (*run)(Suite&);
 };
 
-constexpr std::array<Group, 13> kGroups = {{
+constexpr auto kGroups = std::to_array<Group>({
     {"wrong_products", run_wrong_products},
     {"wrong_arithmetic", run_wrong_arithmetic},
     {"hard_products", run_hard_products},
@@ -26,7 +26,7 @@ constexpr std::array<Group, 13> kGroups = {{
     {"attention", run_attention},
     {"resources", run_resources},
     {"this_device", [](Suite& suite) { suite.target().run_own_cases(suite); }},
-}};
+});
 
 }  // namespace
 
