@@ -147,19 +147,29 @@ inline void resolve_decoding(const Arithmetic& arithmetic, Precision& precision)
   }
 }
 
-/// The same for Winograd's transforms.
-inline TransformErrors resolve_transforms(Precision& precision) noexcept {
+/// The same for a convolution's shortcuts, which also add to what underflow takes from a sum.
+inline void resolve_convolution(const Arithmetic& arithmetic, const FloatFormat& output,
+                                double output_underflow, Precision& precision,
+                                double& sum_underflow) noexcept {
   const ConvolutionFacts& convolution = precision.product.convolution;
-  const TransformErrors errors(convolution.transformed_axes,
-                               precision.depth() / static_cast<double>(convolution.taps));
-  // Factors are rounded after their transforms.
-  precision.offset_unit =
-      std::max({precision.accumulator_unit, precision.run_unit, precision.input_unit / 2});
-  precision.offset_error =
-      precision.offset_unit * (precision.bound == Bound::kRunning ? errors.allowed : errors.worst);
-  precision.transform_roundings = errors.noise_roundings;
-  precision.transform_gain = errors.overflow_gain;
-  return errors;
+  if (convolution.taps == 0 || precision.product.k == 0) return;
+  if (arithmetic.uses_winograd) {
+    const TransformErrors errors(convolution.transformed_axes,
+                                 precision.depth() / static_cast<double>(convolution.taps));
+    // Factors are rounded after their transforms.
+    precision.offset_unit =
+        std::max({precision.accumulator_unit, precision.run_unit, precision.input_unit / 2});
+    precision.offset_error = precision.offset_unit *
+                             (precision.bound == Bound::kRunning ? errors.allowed : errors.worst);
+    precision.transform_roundings = errors.noise_roundings;
+    precision.transform_gain = errors.overflow_gain;
+    sum_underflow *= errors.underflow_gain;
+  }
+  if (arithmetic.rounds_taps) {
+    precision.tap_unit = output.unit();
+    precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
+    sum_underflow += 2 * convolution.live_taps * output_underflow;
+  }
 }
 
 /// `caller_flushes`: the calling thread has flush-to-zero on.
@@ -261,14 +271,8 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
     precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
     sum_underflow += 2 * product.shards * underflow_of(output, output.unit());
   }
-  const bool convolves = product.convolution.taps > 0 && product.k > 0;
-  if (convolves && arithmetic.uses_winograd)
-    sum_underflow *= resolve_transforms(precision).underflow_gain;
-  if (convolves && arithmetic.rounds_taps) {
-    precision.tap_unit = output.unit();
-    precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
-    sum_underflow += 2 * product.convolution.live_taps * underflow_of(output, output.unit());
-  }
+  resolve_convolution(arithmetic, output, underflow_of(output, output.unit()), precision,
+                      sum_underflow);
   // Underflow before a scaling is scaled with the rest: in the sum, in a stored product or bias.
   const double output_underflow = underflow_of(output, output.unit());
   precision.stored_underflow = output_underflow;
