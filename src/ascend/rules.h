@@ -63,7 +63,8 @@ inline Real ldexp(const Real& x, const Exponent& exponent) { return x * exponent
 /// The members of a struct that holds nothing but `Field`s.
 template <class Field = Real, class Struct>
 auto fields_of(const Struct& all) {
-  return std::bit_cast<std::array<Field, sizeof(Struct) / sizeof(Field)>>(all);
+  constexpr std::size_t kFieldBytes = sizeof(Field);
+  return std::bit_cast<std::array<Field, sizeof(Struct) / kFieldBytes>>(all);
 }
 
 inline rules::ScreenRules as_constants(const ScreenRules& of_host) {

@@ -13,7 +13,7 @@ namespace matcheck {
 namespace detail {
 namespace {
 
-struct Event {
+struct CudaEvent {
   Handle event;
   /// An event inside a graph cannot be waited for, so the stream is instead.
   bool is_captured = false;
@@ -141,9 +141,9 @@ class CudaRuntime final : public KernelRuntime {
       if (!event) {
         cudaEvent_t created = nullptr;
         MATCHECK_TRY(MATCHECK_CUDA(cudaEventCreateWithFlags, &created, cudaEventDisableTiming));
-        event = std::make_shared<Event>(Event{owned(created, cudaEventDestroy)});
+        event = std::make_shared<CudaEvent>(CudaEvent{owned(created, cudaEventDestroy)});
       }
-      Event& state = *static_cast<Event*>(event.get());
+      CudaEvent& state = *static_cast<CudaEvent*>(event.get());
       MATCHECK_TRY(ask_capturing(state.is_captured));
       if (state.is_captured) return {};
       return MATCHECK_CUDA(cudaEventRecord, static_cast<cudaEvent_t>(state.event.get()), stream_);
@@ -151,7 +151,7 @@ class CudaRuntime final : public KernelRuntime {
   }
 
   Status wait(const Handle& event) noexcept override {
-    const Event& state = *static_cast<const Event*>(event.get());
+    const CudaEvent& state = *static_cast<const CudaEvent*>(event.get());
     if (state.is_captured) return synchronize();
     return device_->run([&] {
       return MATCHECK_CUDA(cudaEventSynchronize, static_cast<cudaEvent_t>(state.event.get()));
@@ -159,7 +159,7 @@ class CudaRuntime final : public KernelRuntime {
   }
 
   Result<bool> has_passed(const Handle& event) noexcept override {
-    const Event& state = *static_cast<const Event*>(event.get());
+    const CudaEvent& state = *static_cast<const CudaEvent*>(event.get());
     if (state.is_captured) return false;
     cudaError_t code = cudaSuccess;
     MATCHECK_TRY(device_->run([&] {

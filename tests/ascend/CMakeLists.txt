@@ -29,6 +29,8 @@ target_include_directories(matcheck_stand_in_current SYSTEM INTERFACE stand_in/i
 add_executable(matcheck_ascend_tests ascend_test.cpp cost_test.cpp f16_unit_test.cpp graph_test.cpp
                                      recipe_test.cpp ../conformance/targets/ascend.cpp)
 set_target_properties(matcheck_ascend_tests PROPERTIES UNITY_BUILD ON)
+# The self-test has it too, and clang-tidy must see it once.
+set_source_files_properties(../conformance/targets/ascend.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(matcheck_ascend_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(matcheck_ascend_tests PRIVATE -Og)
 target_link_libraries(matcheck_ascend_tests PRIVATE matcheck_conformance matcheck_checks matcheck::ascend

@@ -155,9 +155,9 @@ def test_a_wrong_product_inside_such_a_layer_is_found(x):
 
 def test_what_cannot_be_checked_is_counted_and_names_stay_text():
     name = 'a"\x1b[2J\n'
-    model = nn.ModuleDict({name: nn.Linear(4, 4, dtype=torch.complex64)})
+    model = nn.ModuleDict({name: nn.Conv1d(4, 4, 1, dtype=torch.complex64)})
     with watch(model) as watched:
-        model[name](torch.ones(4, dtype=torch.complex64))
+        model[name](torch.ones(4, 3, dtype=torch.complex64))
     assert not watched.ok
     (layer,) = json.loads(watched.to_json())["layers"]
     assert (layer["name"], layer["checked"], layer["errors"]) == (name, 0, 1)

@@ -122,10 +122,10 @@ class DeviceLedger final : public LedgerLink {
     return place->second;
   }
 
-  Queue open(const Context& context) const {
+  [[nodiscard]] Queue open(const Context& context) const {
     return open_queue(kMonitorCall, context, accelerator->device(), {});
   }
-  Queue open_deferred(const Context& context) const {
+  [[nodiscard]] Queue open_deferred(const Context& context) const {
     Queue queue = open(context);
     static_cast<void>(defer(kMonitorCall, {}, queue));
     return queue;
