@@ -88,9 +88,16 @@ def mixed(kind: str, dtype: torch.dtype, m: int) -> Case:
     return mc.addmm(bias, a, mc.prepare_mm(b)), (c + bias).to(out)
 
 
+def complex_numbers(kind: str, dtype: torch.dtype, m: int) -> Case:
+    wide = torch.float32 if dtype != torch.float16 else torch.float64
+    parts = zip(operands(kind, dtype, m, 32, 48), operands(kind, dtype, m, 32, 48), strict=True)
+    a, b = (torch.complex(x.to(wide), y.to(wide)) for x, y in parts)
+    return mc.mm(a, mc.prepare_mm(b)), a @ b
+
+
 def count_alarms(rows: int) -> None:
     at_once = 10_000
-    for make in (grouped, scaled, activated, mixed):
+    for make in (grouped, scaled, activated, mixed, complex_numbers):
         counts: Counter[str] = Counter()
         settings = itertools.cycle(itertools.product(KINDS, DTYPES))
         for kind, dtype in itertools.islice(settings, rows // at_once):

@@ -296,7 +296,8 @@ class Confirmer {
         if (!judgement) return false;
         record(row, column, *judgement);
         if (values.epilogue != nullptr && is_finite(error)) [[unlikely]] {
-          error = judgement->error + judgement->allowance.storage;
+          // An error of exactly the allowance still passes.
+          error = std::nextafter(judgement->error + judgement->allowance.storage, 1e308);
           slope = max_magnitude(slope, carry(*values.epilogue, values.position, 0, 0, p).slope);
         }
       }
