@@ -1,4 +1,3 @@
-import re
 import runpy
 from dataclasses import replace
 from pathlib import Path
@@ -204,9 +203,3 @@ def test_bad_arguments_raise_with_their_name():
         matcheck.verify(matcheck.attention(x, x[:3], x), x.clone())
     with pytest.raises(TypeError, match="sinks"):
         matcheck.attention(x, x, x, sinks=[1.0])
-
-
-def test_the_example_in_the_manual_runs(capsys):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/attention.md").read_text(), re.S)
-    exec(example, {})
-    assert capsys.readouterr().out.startswith("pass: attention")

@@ -3,11 +3,18 @@ from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs" / "python.md"
-EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+# How each example's output starts.
+OUTPUTS = {
+    "attention.md": ["pass: attention"],
+    "convolution.md": ["pass: convolution"],
+    "python.md": ["fail: mm", "pass: mm", "layer"],
+}
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
-def test_examples_run_and_print_their_results(example, capsys):
-    exec(example, {})
-    assert capsys.readouterr().out
+@pytest.mark.parametrize("page", OUTPUTS)
+def test_examples_run_and_print_their_results(page, capsys):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    for example, start in zip(examples, OUTPUTS[page], strict=True):
+        exec(example, {})
+        assert capsys.readouterr().out.startswith(start)
