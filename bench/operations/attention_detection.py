@@ -5,6 +5,7 @@
 
 import torch
 from attention_cases import BUGS, DTYPES, KERNELS, Case, Kernel, exact, make_case
+from rival import is_close
 
 import matcheck
 
@@ -16,11 +17,7 @@ COLUMNS = [(dtype, keys) for dtype in ("f32", "f16", "bf16") for keys in (128, 2
 def objections(case: Case, kernel: Kernel) -> tuple[bool, bool]:
     output = kernel(case)
     fails = matcheck.verify(case.operation(), output, max_findings=1).verdict == "fail"
-    try:
-        torch.testing.assert_close(output, exact(case).to(output.dtype))
-    except AssertionError:
-        return fails, True
-    return fails, False
+    return fails, not is_close(output, exact(case))
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from dataclasses import replace
 import torch
 import torch.nn.functional as F
 from convolution_cases import Case, make_case
+from rival import is_close
 
 import matcheck as mc
 
@@ -82,14 +83,6 @@ KERNELS: dict[str, Kernel] = {
     "one element off by 0.001 rms": with_one_element(lambda x, rms: x + 0.001 * rms),
     "one element off by 0.00003 rms": with_one_element(lambda x, rms: x + 3e-5 * rms),
 }
-
-
-def is_close(output: torch.Tensor, reference: torch.Tensor) -> bool:
-    try:
-        torch.testing.assert_close(output, reference)
-    except AssertionError:
-        return False
-    return True
 
 
 def main() -> None:

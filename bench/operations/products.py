@@ -11,6 +11,7 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
+from rival import is_close
 
 import matcheck as mc
 
@@ -138,14 +139,6 @@ def planted_bugs(
     yield "activated: correct", gelu, F.gelu(got[0]), right
     yield "activated: tanh for erf", gelu, F.gelu(got[0], approximate="tanh"), right
     yield "activated: zero below -3", gelu, F.gelu(got[0]) * (got[0] > -3), right
-
-
-def is_close(output: torch.Tensor, reference: torch.Tensor) -> bool:
-    try:
-        torch.testing.assert_close(output, reference.to(output.dtype))
-    except AssertionError:
-        return False
-    return True
 
 
 def count_detections(trials: int) -> None:

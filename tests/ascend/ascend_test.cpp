@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "ascend/fixture.h"
+#include "conformance/failing_calls.h"
 
 namespace matcheck::test {
 namespace {
@@ -89,11 +90,6 @@ class Ascend : public OnStandIn {
   }
 };
 
-template <class AnyReport>
-std::pair<Verdict, Status> outcome(const AnyReport& report) {
-  return {report.verdict, report.status};
-}
-
 TEST_F(Ascend, VerifyGivesTheVendorsErrorAndLeaksNothingWhicheverCallFails) {
   Tensor wrong = c;
   wrong.set(2, 5, kNan);
@@ -113,24 +109,8 @@ TEST_F(Ascend, SoDoTheOtherChecks) {
   Tensor wrong = c;
   wrong.set(2, 5, 900);
   const Product product = place(inputs, wrong);
-  const TensorView right = trial.place(c);
-  const MutableView total = trial.place(Tensor(DType::kF64, 1, 1), {1});
-  fail_each_call(Verdict::kFail, [&](Context& context) {
-    return outcome(compare(product.c, right, {.rtol = 0.1, .mask_value = -9}, context));
-  });
-  fail_each_call(Verdict::kPass, [&](Context& context) {
-    Pending<CompareReport> pending = enqueue_compare(right, right, {}, context);
-    return outcome(collect(pending));
-  });
-  fail_each_call(Verdict::kFail, [&](Context& context) {
-    return outcome(torch_npu_checksum(
-        product.a, product.b, product.c, [](const MutableView&) {}, context));
-  });
-  fail_each_call(Verdict::kPass, [&](Context& context) {
-    Status status = asum(right, context).status();
-    if (status.ok()) status = asum_into(right, total, context);
-    return std::pair(status.ok() ? Verdict::kPass : Verdict::kError, status);
-  });
+  fail_other_checks(trial, product, c,
+                    [&](Verdict verdict, const auto& call) { fail_each_call(verdict, call); });
 }
 
 TEST_F(Ascend, AMissingLibraryOrDeviceIsNamed) {

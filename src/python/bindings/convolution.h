@@ -44,11 +44,7 @@ inline void bind_convolution(nb::module_& module) {
          Context& context) {
         const Operand operand = operand_of(weight);
         const ConvolutionOptions convolution = convolution_options(layout);
-        PrepareOptions options = {.bias = tensor_of(bias)};
-        Keywords(given)
-            .read_probe(options)
-            .read("activation_rms", options.activation_rms)
-            .refuse_others();
+        const PrepareOptions options = prepare_options(tensor_of(bias), given);
         return Prepared{value_of(without_gil([&] {
                           return prepare_convolution(operand, convolution, options, context);
                         })),

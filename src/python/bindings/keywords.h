@@ -100,6 +100,16 @@ class Keywords {
   nb::dict given_;
 };
 
+inline PrepareOptions prepare_options(const std::optional<TensorView>& bias,
+                                      const nb::dict& given) {
+  PrepareOptions options = {.bias = bias};
+  Keywords(given)
+      .read_probe(options)
+      .read("activation_rms", options.activation_rms)
+      .refuse_others();
+  return options;
+}
+
 inline CompareOptions compare_options(const nb::dict& given) {
   CompareOptions options;
   Keywords(given)

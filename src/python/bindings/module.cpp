@@ -139,11 +139,7 @@ void bind_verification(nb::module_& module) {
       [](nb::handle weights, bool is_linear, const View* bias, const nb::dict& given,
          Context& context) {
         const Operand operand = operand_of(weights);
-        PrepareOptions options = {.bias = tensor_of(bias)};
-        Keywords(given)
-            .read_probe(options)
-            .read("activation_rms", options.activation_rms)
-            .refuse_others();
+        const PrepareOptions options = prepare_options(tensor_of(bias), given);
         return Prepared{value_of(without_gil([&] {
                           return is_linear ? prepare_linear(operand, options, context)
                                            : prepare_mm(operand, options, context);

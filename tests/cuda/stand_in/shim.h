@@ -63,7 +63,6 @@ T atomicAdd(T* address, T value) {
   return std::exchange(*address, *address + value);
 }
 
-inline void* __cvta_global_to_generic(size_t address) { return reinterpret_cast<void*>(address); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline double __longlong_as_double(long long bits) { return std::bit_cast<double>(bits); }

@@ -64,6 +64,10 @@ struct Call {
   [[nodiscard]] bool has_quantized_factor() const noexcept {
     return quantized_a() != nullptr || quantized_b() != nullptr;
   }
+  /// Whether quantised factors are multiplied as integers. The rules say whether they may be.
+  [[nodiscard]] bool is_exact_on_codes(DType output) const noexcept {
+    return output == DType::kI32 && has_quantized_factor();
+  }
   /// Whether quantised factors may have an exact i32 output. Requires valid factors.
   [[nodiscard]] bool has_integer_factors() const noexcept {
     return quantized_a() != nullptr && quantized_b() != nullptr &&

@@ -170,12 +170,7 @@ inline Result<Shape> convolution_shape(const Call& call) noexcept {
 
 inline Status check_convolution_args(const Call& call, const TensorView& output,
                                      const QuantizedState* quantized) noexcept {
-  const Result<Shape> shape = convolution_shape(call);
-  if (!shape) return shape.status();
-  MATCHECK_TRY(check_input_memory(call));
-  if (quantized != nullptr) return check_quantized_output(call, *shape, *quantized);
-  MATCHECK_TRY(check_output(output_spec(call, *shape), output));
-  return check_output_is_separate(call, output);
+  return check_memory_and_output(call, convolution_shape(call), output, quantized);
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

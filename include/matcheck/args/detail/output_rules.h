@@ -106,10 +106,10 @@ inline Status check_quantized_output(const Call& call, const Shape& shape,
   return check_output_is_separate(call, footprint(output));
 }
 
-/// All of PyTorch's rules. With `quantized`, `output` is its as_decoded().
-inline Status check_call(const Call& call, const TensorView& output,
-                         const QuantizedState* quantized) noexcept {
-  const Result<Shape> shape = check_inputs(call);
+/// The rules that remain once the inputs have given the output's shape, or an error.
+inline Status check_memory_and_output(const Call& call, const Result<Shape>& shape,
+                                      const TensorView& output,
+                                      const QuantizedState* quantized) noexcept {
   if (!shape) return shape.status();
   MATCHECK_TRY(check_input_memory(call));
   if (quantized != nullptr) return check_quantized_output(call, *shape, *quantized);
@@ -121,6 +121,12 @@ inline Status check_call(const Call& call, const TensorView& output,
   }
   MATCHECK_TRY(check_output(spec, output));
   return check_output_is_separate(call, output);
+}
+
+/// All of PyTorch's rules. With `quantized`, `output` is its as_decoded().
+inline Status check_call(const Call& call, const TensorView& output,
+                         const QuantizedState* quantized) noexcept {
+  return check_memory_and_output(call, check_inputs(call), output, quantized);
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

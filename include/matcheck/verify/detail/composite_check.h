@@ -12,8 +12,7 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 /// Whether `verify` needs more than the pipeline's first stage to lower a call.
 inline bool is_composite(const Call& call, const TensorView& output) noexcept {
   return call.details != nullptr || output.dtype == DType::kComplex64 ||
-         output.dtype == DType::kComplex128 ||
-         (output.dtype == DType::kI32 && call.has_quantized_factor());
+         output.dtype == DType::kComplex128 || call.is_exact_on_codes(output.dtype);
 }
 
 /// Prepared checksums are no use after an activation, nor for an exact product of quantised
@@ -24,7 +23,7 @@ inline Status check_can_recompute(const CompositeCall& composite) noexcept {
       call.has_epilogue() &&
       std::any_of(call.details->epilogue.begin(), call.details->epilogue.end(),
                   [](const EpilogueStep& step) { return !step.factors; });
-  const bool is_exact = composite.output.dtype == DType::kI32 && call.has_quantized_factor();
+  const bool is_exact = call.is_exact_on_codes(composite.output.dtype);
   if (call.weights.detached && (is_activated || is_exact)) {
     return invalid(call.name, "{} is detached; expected the weights, which {} needs", call.b,
                    is_activated ? "an activation" : "an exact output");

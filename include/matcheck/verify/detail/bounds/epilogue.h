@@ -56,12 +56,12 @@ inline Carried carry(const Epilogue& epilogue, std::int64_t position, double pro
   const double unit = format_of(p.product.output == DType::kF64 ? DType::kF64 : DType::kF32).unit();
   Carried x = {.value = product, .spread = reach};
   for (const EpilogueStep& step : epilogue.steps) {
-    x.peak = max_magnitude(x.peak, std::abs(x.value) + x.spread + x.own);
+    const double reached = std::abs(x.value) + x.spread + x.own;
+    x.peak = max_magnitude(x.peak, reached);
     if (step.factors) {
       const double factor = factor_at(*step.factors, epilogue.shape, position);
       const double size = std::abs(factor);
       x.has_finite_factors = x.has_finite_factors && is_finite(factor);
-      const double reached = std::abs(x.value) + x.spread + x.own;
       x.value = opaque(x.value * factor);
       x.spread *= size;
       x.own *= size;

@@ -149,8 +149,7 @@ inline void resolve_decoding(const Arithmetic& arithmetic, Precision& precision)
 
 /// The same for a convolution's shortcuts, which also add to what underflow takes from a sum.
 inline void resolve_convolution(const Arithmetic& arithmetic, const FloatFormat& output,
-                                double output_underflow, Precision& precision,
-                                double& sum_underflow) noexcept {
+                                Precision& precision, double& sum_underflow) noexcept {
   const ConvolutionFacts& convolution = precision.product.convolution;
   if (convolution.taps == 0 || precision.product.k == 0) return;
   if (arithmetic.uses_winograd) {
@@ -168,7 +167,7 @@ inline void resolve_convolution(const Arithmetic& arithmetic, const FloatFormat&
   if (arithmetic.rounds_taps) {
     precision.tap_unit = output.unit();
     precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
-    sum_underflow += 2 * convolution.live_taps * output_underflow;
+    sum_underflow += 2 * convolution.live_taps * precision.stored_underflow;
   }
 }
 
@@ -267,15 +266,14 @@ inline Precision resolve_precision(const ProductFacts& product, Arithmetic arith
                               ? product.quantized.code_unit + 8 * output.unit()
                               : output.unit();
   precision.largest_output = output.max_finite;
-  if (product.shards > 1) {
-    precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
-    sum_underflow += 2 * product.shards * underflow_of(output, output.unit());
-  }
-  resolve_convolution(arithmetic, output, underflow_of(output, output.unit()), precision,
-                      sum_underflow);
-  // Underflow before a scaling is scaled with the rest: in the sum, in a stored product or bias.
   const double output_underflow = underflow_of(output, output.unit());
   precision.stored_underflow = output_underflow;
+  if (product.shards > 1) {
+    precision.largest_sum = std::min(precision.largest_sum, output.max_finite);
+    sum_underflow += 2 * product.shards * output_underflow;
+  }
+  resolve_convolution(arithmetic, output, precision, sum_underflow);
+  // Underflow before a scaling is scaled with the rest: in the sum, in a stored product or bias.
   const double alpha_gain = std::max(1.0, std::abs(product.scalars.alpha));
   const double beta_gain = std::max(1.0, std::abs(product.scalars.beta));
   precision.underflow =

@@ -143,7 +143,7 @@ inline Status lower_output(const Call& call, const TensorView& output,
   MATCHECK_TRY(check_output_is_supported(call.name, output));
   problem.c = as_output(output, problem.geometry);
   problem.c.first.bind(quantized);
-  if (output.dtype == DType::kI32 && call.has_quantized_factor())
+  if (call.is_exact_on_codes(output.dtype))
     problem.a.first.dtype = problem.b.first.dtype = DType::kI32;
   return check_work(call, problem, options.depth, /*reads_c=*/true);
 }
