@@ -77,6 +77,7 @@ function(matcheck_compile_as_library target)
 endfunction()
 matcheck_compile_as_library(matcheck)
 include(cmake/devices.cmake)
+include(src/preload/preload.cmake OPTIONAL)
 
 if(MATCHECK_INSTALL)
   include(cmake/install.cmake)

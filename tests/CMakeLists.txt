@@ -40,6 +40,7 @@ add_library(
   compare/compare_test.cpp
   compare/tolerance_test.cpp
   compare/weak_points_test.cpp
+  runtime/coverage_test.cpp
   runtime/monitor_test.cpp
   runtime/sharded_test.cpp
   testing/faults_test.cpp

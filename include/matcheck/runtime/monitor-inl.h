@@ -8,8 +8,10 @@
 
 #include "matcheck/runtime/detail/device_ledger.h"
 #include "matcheck/runtime/detail/json.h"
+#include "matcheck/runtime/detail/monitor_access.h"
 #include "matcheck/runtime/detail/monitor_state.h"
 #include "matcheck/runtime/monitor.h"
+#include "matcheck/verify/report-inl.h"
 #include "matcheck/verify/verify-inl.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -45,12 +47,13 @@ template <class Prepare>
 Result<Layer> add_layer(MonitorState& monitor, std::string_view name,
                         const std::optional<TensorView>& bias, const Prepare& prepare) {
   MATCHECK_TRY(monitor.status);
-  const VerifyOptions& verify = monitor.options.verify;
+  const LayerState* const known = monitor.find(name);
+  const VerifyOptions& verify = known != nullptr ? known->options : monitor.options.verify;
   PrepareOptions options = {
       .groups = verify.groups, .seed = verify.seed, .probe = verify.probe, .bias = bias};
   std::vector<PreparedWeights> probes;
   for (int probe = 0; probe < monitor.options.probes; ++probe, ++options.seed) {
-    Result<PreparedWeights> prepared = prepare(options);
+    Result<PreparedWeights> prepared = monitor.timed([&] { return prepare(options); });
     if (!prepared) return prepared.status();
     probes.push_back(*std::move(prepared));
   }
@@ -70,21 +73,27 @@ inline Inspection refuse_foreign_layer() noexcept {
                                    "the layer is not one of its own; expected a successful add")}};
 }
 
-inline Inspection skip(LayerState& layer) noexcept {
-  layer.skipped.fetch_add(1, std::memory_order_relaxed);
-  return {.layer = layer.name};
+inline Inspection skipped(Layer layer) noexcept {
+  // Braces would clear the report.
+  Inspection inspection;
+  inspection.layer = layer.detail_state->name;
+  return inspection;
 }
 
 /// Counts a layer's checks, if anything depends on that.
-inline std::uint64_t next_turn(const MonitorState& monitor, LayerState& layer) noexcept {
-  const bool takes_turns = layer.probes.size() > 1 || monitor.options.verify.row_share < 1;
+inline std::uint64_t next_turn(LayerState& layer) noexcept {
+  const bool takes_turns = layer.probes.size() > 1 || layer.options.row_share < 1;
   return takes_turns ? layer.turns.fetch_add(1, std::memory_order_relaxed) : 0;
 }
 
+inline const PreparedWeights& weights_of_nothing() noexcept {
+  static const PreparedWeights none;
+  return none;
+}
+
 inline const PreparedWeights& weights_of(const LayerState& layer, std::uint64_t turn) noexcept {
-  static const PreparedWeights no_weights;
   const std::size_t probes = layer.probes.size();
-  return probes == 0 ? no_weights : layer.probes[probes > 1 ? turn % probes : 0];
+  return probes == 0 ? weights_of_nothing() : layer.probes[probes > 1 ? turn % probes : 0];
 }
 
 /// Lowering treats matmul with a bias as it does linear, whatever the input's rank.
@@ -99,24 +108,44 @@ inline Call call_of(const Operand& input, const PreparedWeights& weights,
           {}};
 }
 
-/// It has one return, so that the report is built in its final place.
+/// The layer's weights, if it has some, stand in for the operation's.
+inline Call call_of(const Operation& operation, const PreparedWeights& weights) noexcept {
+  const OperationState& state = operation.detail_state();
+  const OperandState& own = weights.detail_state();
+  return {state.kind, state.a.detail_state(), own.checksums ? own : state.b.detail_state(),
+          state.bias, state.scalars,          state.details ? &*state.details : nullptr};
+}
+
+inline double work_of(const Operand& input, const TensorView& output) noexcept {
+  return multiply_adds(call_of(input, weights_of_nothing(), std::nullopt), output.shape);
+}
+
+inline VerifyOptions options_of(const LayerState& layer,
+                                const std::optional<Arithmetic>& usual_arithmetic) noexcept {
+  VerifyOptions options = layer.options;
+  if (!options.arithmetic) options.arithmetic = usual_arithmetic;
+  return options;
+}
+
+/// Checks a call of `work` multiply-adds that was sampled. It has one return, so that the report is
+/// built in its final place.
 template <class Check>
-Inspection inspect_layer(MonitorState& monitor, LayerState& layer, const Check& check,
-                         const std::function<void()>& rerun) {
-  const std::uint64_t turn = next_turn(monitor, layer);
+Inspection inspect_layer(MonitorState& monitor, LayerState& layer, VerifyOptions options,
+                         double work, const Check& check, const std::function<void()>& rerun) {
+  const std::uint64_t turn = next_turn(layer);
   const PreparedWeights& weights = weights_of(layer, turn);
-  VerifyOptions options = monitor.options.verify;
   if (options.row_share < 1) options.seed += turn;
-  const double start = monitor.options.overhead_budget ? monitor.now() : 0;
+  const double start = monitor.now();
   // Braces would clear the report first, and an assignment would copy it.
   Inspection inspection;
   inspection.layer = layer.name;
   inspection.skipped = false;
   new (&inspection.report) Report(check(weights, options));
-  monitor.count(layer, inspection.report);
+  layer.sampled_work.fetch_add(work, std::memory_order_relaxed);
+  monitor.count(layer, inspection.report, 1, work);
   if (inspection.report.checked_share < 1 && inspection.report.status.ok())
     layer.unchecked += unchecked_part(inspection.report.checked_share);
-  if (monitor.options.overhead_budget) monitor.charge(layer, start);
+  monitor.charge(layer, start);
   if (inspection.failed()) {
     // The same probe and rows judge the second run, since others might miss the same error.
     const auto run_again = [&] {
@@ -129,14 +158,28 @@ Inspection inspect_layer(MonitorState& monitor, LayerState& layer, const Check& 
   return inspection;
 }
 
+inline Inspection check_product(MonitorState& monitor, LayerState& layer,
+                                const VerifyOptions& layer_options, const Operand& input,
+                                const TensorView& output, const std::optional<TensorView>& bias,
+                                Context& context, const std::function<void()>& rerun) {
+  const auto check = [&](const PreparedWeights& weights, const VerifyOptions& options) {
+    if (weights.detail_state().quantized && is_bare_codes(input.detail_state())) {
+      const Operand codes = quantized(input.detail_state().tensor);
+      return verify_call(call_of(codes, weights, bias), output, nullptr, options, context);
+    }
+    return verify_call(call_of(input, weights, bias), output, nullptr, options, context);
+  };
+  return inspect_layer(monitor, layer, layer_options, work_of(input, output), check, rerun);
+}
+
 /// Notes a call on a device. One without elements is judged at once.
-inline Status enqueue_layer(MonitorState& monitor, LayerState& layer, const Operand& input,
-                            const TensorView& output, const std::optional<TensorView>& bias,
-                            Context& context, Inspection& inspection) {
+inline Status enqueue_layer(MonitorState& monitor, LayerState& layer, const VerifyOptions& options,
+                            const Operand& input, const TensorView& output,
+                            const std::optional<TensorView>& bias, Context& context,
+                            Inspection& inspection) {
   const DefaultFloatEnvironment environment;
-  const PreparedWeights& weights = weights_of(layer, next_turn(monitor, layer));
+  const PreparedWeights& weights = weights_of(layer, next_turn(layer));
   const Call call = call_of(input, weights, bias);
-  const VerifyOptions& options = monitor.options.verify;
   Report report;
   LoweredCall lowered;
   MATCHECK_TRY(
@@ -165,6 +208,72 @@ inline std::vector<Inspection> announce(const MonitorState& monitor,
     if (inspection.failed() && monitor.options.on_failure) monitor.options.on_failure(inspection);
   }
   return found;
+}
+
+MATCHECK_API Status MonitorAccess::configure(Monitor& monitor, Layer layer,
+                                             const LayerOptions& options) {
+  if (!owns(*monitor.state_, layer)) return refuse_foreign_layer().report.status;
+  VerifyOptions verify = monitor.options().verify;
+  if (options.row_share) verify.row_share = *options.row_share;
+  if (options.groups) verify.groups = options.groups;
+  MATCHECK_TRY(check_options(kMonitorCall, verify, /*has_operands=*/true));
+  layer.detail_state->options = verify;
+  return {};
+}
+
+MATCHECK_API int MonitorAccess::groups_for(const Monitor& monitor, std::int64_t columns,
+                                           DType output, Device device) noexcept {
+  return monitor.options().verify.groups.value_or(
+      default_checksums(columns, {.dtype = output, .device = device}));
+}
+
+MATCHECK_API bool MonitorAccess::takes_call(Monitor& monitor, Layer layer) {
+  if (!owns(*monitor.state_, layer) || monitor.state_->samples(*layer.detail_state)) return true;
+  skip(monitor, layer);
+  return false;
+}
+
+MATCHECK_API void MonitorAccess::skip(Monitor& monitor, Layer layer, std::int64_t calls) noexcept {
+  if (owns(*monitor.state_, layer))
+    layer.detail_state->skipped.fetch_add(calls, std::memory_order_relaxed);
+}
+
+MATCHECK_API Inspection MonitorAccess::check_taken(
+    Monitor& monitor, Layer layer, const Operation& operation, const TensorView& output,
+    const std::optional<Arithmetic>& usual_arithmetic, bool uses_layer_weights, Context& context,
+    const std::function<void()>& rerun) {
+  if (!owns(*monitor.state_, layer)) return refuse_foreign_layer();
+  LayerState& state = *layer.detail_state;
+  const auto call_with = [&](const PreparedWeights& weights) {
+    return call_of(operation, uses_layer_weights ? weights : weights_of_nothing());
+  };
+  const auto check = [&](const PreparedWeights& weights, const VerifyOptions& options) {
+    return verify_call(call_with(weights), output, nullptr, options, context);
+  };
+  return inspect_layer(*monitor.state_, state, options_of(state, usual_arithmetic),
+                       multiply_adds(call_with(weights_of(state, 0)), output.shape), check, rerun);
+}
+
+MATCHECK_API Inspection MonitorAccess::enqueue_taken(
+    Monitor& monitor, Layer layer, const Operand& input, const TensorView& output,
+    const std::optional<Arithmetic>& usual_arithmetic, Context& context,
+    const std::optional<TensorView>& bias) {
+  MonitorState& shared = *monitor.state_;
+  if (!owns(shared, layer)) return refuse_foreign_layer();
+  LayerState& state = *layer.detail_state;
+  const VerifyOptions options = options_of(state, usual_arithmetic);
+  if (output.device.kind == DeviceKind::kCpu)
+    return check_product(shared, state, options, input, output, bias, context, {});
+  const double start = shared.now();
+  const double work = work_of(input, output);
+  state.sampled_work.fetch_add(work, std::memory_order_relaxed);
+  Inspection inspection = {.layer = state.name, .skipped = false};
+  const Status status =
+      enqueue_layer(shared, state, options, input, output, bias, context, inspection);
+  if (!status.ok()) inspection.report = {.status = status};
+  if (!inspection.queued) shared.count(state, inspection.report, 1, work);
+  shared.charge(state, start);
+  return inspection;
 }
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE
@@ -212,11 +321,7 @@ MATCHECK_API Result<Layer> Monitor::add(std::string_view name) {
   return Layer{&state_->find_or_add(name)};
 }
 
-MATCHECK_API Layer Monitor::find(std::string_view name) const {
-  const std::lock_guard lock(state_->mutex);
-  const auto known = state_->by_name.find(name);
-  return {known == state_->by_name.end() ? nullptr : known->second};
-}
+MATCHECK_API Layer Monitor::find(std::string_view name) const { return {state_->find(name)}; }
 
 MATCHECK_API void Monitor::detach(Layer layer) {
   if (!detail::owns(*state_, layer)) return;
@@ -225,30 +330,23 @@ MATCHECK_API void Monitor::detach(Layer layer) {
 
 MATCHECK_API Inspection Monitor::check(Layer layer, const Operand& input, const TensorView& output,
                                        Context& context, const LayerCall& call) {
-  const auto check_product = [&](const PreparedWeights& weights, const VerifyOptions& options) {
-    if (weights.detail_state().quantized && detail::is_bare_codes(input.detail_state())) {
-      const Operand codes = quantized(input.detail_state().tensor);
-      return detail::verify_call(detail::call_of(codes, weights, call.bias), output, nullptr,
-                                 options, context);
-    }
-    return detail::verify_call(detail::call_of(input, weights, call.bias), output, nullptr, options,
-                               context);
-  };
-  return inspect(layer, check_product, call.rerun);
+  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer();
+  count_work(layer, detail::work_of(input, output));
+  if (!detail::MonitorAccess::takes_call(*this, layer)) return detail::skipped(layer);
+  detail::LayerState& state = *layer.detail_state;
+  return detail::check_product(*state_, state, state.options, input, output, call.bias, context,
+                               call.rerun);
 }
 
 MATCHECK_API Inspection Monitor::check(Layer layer, const Operation& operation,
                                        const TensorView& output, Context& context,
                                        const std::function<void()>& rerun) {
-  const auto check_operation = [&](const PreparedWeights& weights, const VerifyOptions& options) {
-    const detail::OperationState& state = operation.detail_state();
-    const detail::OperandState& own = weights.detail_state();
-    return detail::verify_call(
-        {state.kind, state.a.detail_state(), own.checksums ? own : state.b.detail_state(),
-         state.bias, state.scalars, state.details ? &*state.details : nullptr},
-        output, nullptr, options, context);
-  };
-  return inspect(layer, check_operation, rerun);
+  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer();
+  const PreparedWeights& weights = detail::weights_of(*layer.detail_state, 0);
+  count_work(layer, detail::multiply_adds(detail::call_of(operation, weights), output.shape));
+  if (!detail::MonitorAccess::takes_call(*this, layer)) return detail::skipped(layer);
+  return detail::MonitorAccess::check_taken(*this, layer, operation, output, std::nullopt,
+                                            /*uses_layer_weights=*/true, context, rerun);
 }
 
 MATCHECK_API Inspection Monitor::run(Layer handle, const void* check,
@@ -256,49 +354,82 @@ MATCHECK_API Inspection Monitor::run(Layer handle, const void* check,
                                                     const VerifyOptions&),
                                      const std::function<void()>& rerun) {
   if (!detail::owns(*state_, handle)) return detail::refuse_foreign_layer();
+  if (!detail::MonitorAccess::takes_call(*this, handle)) return detail::skipped(handle);
   detail::LayerState& layer = *handle.detail_state;
-  if (!state_->samples(layer)) return detail::skip(layer);
   const auto run_check = [&](const PreparedWeights& weights, const VerifyOptions& options) {
     return call(check, weights, options);
   };
-  return detail::inspect_layer(*state_, layer, run_check, rerun);
+  return detail::inspect_layer(*state_, layer, layer.options, /*work=*/0, run_check, rerun);
 }
 
 MATCHECK_API Inspection Monitor::enqueue(Layer layer, const Operand& input,
                                          const TensorView& output, Context& context,
                                          const std::optional<TensorView>& bias) {
-  if (output.device.kind == DeviceKind::kCpu)
-    return check(layer, input, output, context, {.bias = bias});
-  detail::MonitorState& monitor = *state_;
-  if (!detail::owns(monitor, layer)) return detail::refuse_foreign_layer();
-  detail::LayerState& state = *layer.detail_state;
+  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer();
+  count_work(layer, detail::work_of(input, output));
   // A graph would leave a skipped layer out of every launch.
-  if (!monitor.samples(state) && !detail::is_capturing(context)) return detail::skip(state);
-  const double start = monitor.options.overhead_budget ? monitor.now() : 0;
-  Inspection inspection = {.layer = state.name, .skipped = false};
-  const Status status =
-      detail::enqueue_layer(monitor, state, input, output, bias, context, inspection);
-  if (!status.ok()) inspection.report = {.status = status};
-  if (!inspection.queued) monitor.count(state, inspection.report);
-  if (monitor.options.overhead_budget) monitor.charge(state, start);
-  return inspection;
+  if (!state_->samples(*layer.detail_state) &&
+      (output.device.kind == DeviceKind::kCpu || !detail::is_capturing(context))) {
+    detail::MonitorAccess::skip(*this, layer);
+    return detail::skipped(layer);
+  }
+  return detail::MonitorAccess::enqueue_taken(*this, layer, input, output, std::nullopt, context,
+                                              bias);
 }
 
 MATCHECK_API Status Monitor::submit(Context& context) {
   detail::DeviceLedger* const ledger = detail::DeviceLedger::of(*state_, context, false);
-  return ledger != nullptr ? ledger->submit(context) : Status();
+  return ledger != nullptr ? state_->timed([&] { return ledger->submit(context); }) : Status();
 }
 
 MATCHECK_API std::vector<Inspection> Monitor::poll(Context& context) {
   detail::DeviceLedger* const ledger = detail::DeviceLedger::of(*state_, context, false);
   if (ledger == nullptr) return {};
-  return detail::announce(*state_, ledger->poll(context));
+  return detail::announce(*state_, state_->timed([&] { return ledger->poll(context); }));
 }
 
 MATCHECK_API std::vector<Inspection> Monitor::collect(Context& context) {
   detail::DeviceLedger* const ledger = detail::DeviceLedger::of(*state_, context, false);
   if (ledger == nullptr) return {};
-  return detail::announce(*state_, ledger->collect(context));
+  return detail::announce(*state_, state_->timed([&] { return ledger->collect(context); }));
+}
+
+MATCHECK_API void Monitor::count_work(Layer layer, double multiply_adds,
+                                      std::string_view unchecked_reason) {
+  if (!detail::owns(*state_, layer)) return;
+  detail::LayerState& state = *layer.detail_state;
+  if (!detail::is_finite(multiply_adds) || multiply_adds < 0) [[unlikely]] {
+    state_->count(state, {.status = detail::invalid(detail::kMonitorCall,
+                                                    "multiply_adds is {}; expected 0 or more",
+                                                    detail::NumberText{multiply_adds})});
+    return;
+  }
+  state.work.fetch_add(multiply_adds, std::memory_order_relaxed);
+  if (unchecked_reason.empty()) return;
+  state.work_without_check.fetch_add(multiply_adds, std::memory_order_relaxed);
+  const std::size_t hash = std::hash<std::string_view>()(unchecked_reason);
+  if (state.reason_hash.load(std::memory_order_relaxed) == hash) return;
+  const std::lock_guard lock(state_->mutex);
+  state.unchecked_reason = unchecked_reason;
+  state.reason_hash = hash;
+}
+
+MATCHECK_API MonitorTotals Monitor::totals() const {
+  const std::lock_guard lock(state_->mutex);
+  MonitorTotals sum = {.seconds = state_->other_seconds};
+  for (const detail::LayerState& layer : state_->layers) {
+    sum.checked += layer.checked;
+    sum.skipped += layer.skipped;
+    sum.failed += layer.failed;
+    sum.inconclusive += layer.inconclusive;
+    sum.errors += layer.errors;
+    sum.unchecked_multiply_adds += layer.unchecked_work();
+    sum.multiply_adds += layer.work;
+    sum.seconds += layer.seconds;
+  }
+  if (sum.multiply_adds > 0)
+    sum.coverage = std::max(1 - sum.unchecked_multiply_adds / sum.multiply_adds, 0.0);
+  return sum;
 }
 
 MATCHECK_API std::vector<LayerCounters> Monitor::counters() const {
@@ -307,10 +438,12 @@ MATCHECK_API std::vector<LayerCounters> Monitor::counters() const {
   for (const detail::LayerState& layer : state_->layers) {
     const double unchecked = static_cast<double>(layer.unchecked) / detail::kWholeCall;
     const std::int64_t checked = layer.checked;
-    all.push_back({layer.name, checked, layer.skipped, layer.failed, layer.inconclusive,
-                   layer.errors, layer.last_error, layer.worst_margin,
-                   1 - unchecked / static_cast<double>(std::max<std::int64_t>(checked, 1)),
-                   layer.dropped_rows});
+    all.push_back(
+        {layer.name, checked, layer.skipped, layer.failed, layer.inconclusive, layer.errors,
+         layer.last_error, layer.worst_margin,
+         1 - unchecked / static_cast<double>(std::max<std::int64_t>(checked, 1)),
+         layer.dropped_rows, layer.work, layer.unchecked_work(), layer.unchecked_reason,
+         layer.last_inconclusive ? detail::describe_doubt(*layer.last_inconclusive) : ""});
   }
   return all;
 }

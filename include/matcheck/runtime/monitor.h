@@ -48,7 +48,7 @@ struct MonitorOptions {
 
   /// Called on the checking thread, with no lock held, for each kFail.
   std::function<void(const Inspection&)> on_failure = {};
-  /// Seconds from any start, for the budget. Unset, it is std::chrono::steady_clock.
+  /// Seconds from any start, for the budget and the totals. Unset, it is std::chrono::steady_clock.
   std::function<double()> clock = {};
 
   /// How many suspect rows of a layer a device keeps until they are read, up to 4096.
@@ -71,6 +71,30 @@ struct LayerCounters {
   double checked_share = 1;
   /// Suspect rows that found a device's ring full. No call with such a row passes.
   std::int64_t dropped_rows = 0;
+  /// Of all calls, sampled or not.
+  double multiply_adds = 0;
+  /// The part of those that has no check, or whose check ends in kError. Calls that were skipped
+  /// are taken to be like the sampled ones.
+  double unchecked_multiply_adds = 0;
+  /// The last reason given to `count_work`.
+  std::string unchecked_reason = {};
+  /// Why the last inconclusive check was so.
+  std::string inconclusive_reason = {};
+};
+
+/// The sums of the layers' counters.
+struct MonitorTotals {
+  std::int64_t checked = 0;
+  std::int64_t skipped = 0;
+  std::int64_t failed = 0;
+  std::int64_t inconclusive = 0;
+  std::int64_t errors = 0;
+  double multiply_adds = 0;
+  double unchecked_multiply_adds = 0;
+  /// The share of the multiply-adds that can be checked, sampling aside; 0 if there were none.
+  double coverage = 0;
+  /// The time that checking and preparing took, summed over the threads.
+  double seconds = 0;
 };
 
 /// The optional parts of a layer's call.
@@ -84,6 +108,9 @@ struct LayerCall {
 namespace detail {
 struct LayerState;
 struct MonitorState;
+inline namespace MATCHECK_MODE {
+struct MonitorAccess;
+}
 }  // namespace detail
 
 /// A handle to a Monitor's layer. Any call with an empty one ends in kError.
@@ -168,13 +195,20 @@ class Monitor {
   /// The same for all calls so far, for which it waits.
   std::vector<Inspection> collect(Context& context);
 
+  /// Counts a call toward coverage, which `check` and `enqueue` do themselves and `inspect` does
+  /// not. With a reason, the call has no check: that lowers the coverage, but is no error.
+  void count_work(Layer layer, double multiply_adds, std::string_view unchecked_reason = {});
+
+  [[nodiscard]] MonitorTotals totals() const;
   /// In the order in which the layers were added.
   [[nodiscard]] std::vector<LayerCounters> counters() const;
-  /// `{"layers": [{"name": ..., "checked": ..., ...}]}`, with the fields of LayerCounters; the
-  /// last two only if not 1 and 0. Bytes that are not UTF-8 become U+FFFD.
+  /// `{"layers": [{"name": ..., "checked": ..., ...}]}`, with the fields of LayerCounters up to
+  /// `dropped_rows`; the last two only if not 1 and 0. Bytes that are not UTF-8 become U+FFFD.
   [[nodiscard]] std::string to_json() const;
 
  private:
+  friend struct detail::MonitorAccess;
+
   Inspection run(Layer handle, const void* check,
                  Report (*call)(const void*, const PreparedWeights&, const VerifyOptions&),
                  const std::function<void()>& rerun);

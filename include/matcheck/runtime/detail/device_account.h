@@ -132,6 +132,8 @@ class DeviceAccount {
   /// LedgerEntry::kBytes on the device, once the ledger has made room.
   Matrix entry;
   bool is_queued = false;
+  /// The multiply-adds of the call that is queued.
+  double queued_work = 0;
 
  private:
   void adopt(const PreparedWeights& weights, const LoweredCall& lowered) {

@@ -14,6 +14,7 @@
 
 #include "matcheck/core/detail/float_environment.h"
 #include "matcheck/runtime/detail/device_account.h"
+#include "matcheck/runtime/detail/multiply_adds.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -51,6 +52,7 @@ class DeviceLedger final : public LedgerLink {
     jobs_.push_back(job);
     queued_.push_back(&account);
     account.is_queued = true;
+    account.queued_work = multiply_adds(call, output.shape);
     queued_rows_ += rows;
   }
 
@@ -72,7 +74,8 @@ class DeviceLedger final : public LedgerLink {
     for (DeviceAccount* const account : queued_) {
       account->is_queued = false;
       if (status.ok()) account->note_submitted(is_captured);
-      if (!status.ok()) monitor_.count(account->layer(), {.status = status});
+      if (!status.ok())
+        monitor_.count(account->layer(), {.status = status}, 1, account->queued_work);
     }
     if (!status.ok()) keep_error(queued_.front()->layer().name, status);
     jobs_.clear();

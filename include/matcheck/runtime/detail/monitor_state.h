@@ -28,13 +28,27 @@ inline std::int64_t unchecked_part(double checked_share) noexcept {
 
 /// Aligned so that threads in different layers share no cache line.
 struct alignas(kAlignment) LayerState {
-  LayerState(const MonitorState* owner, std::string_view layer_name)
-      : monitor(owner), name(layer_name) {}
+  LayerState(const MonitorState* owner, std::string_view layer_name, const VerifyOptions& verify)
+      : monitor(owner), name(layer_name), options(verify) {}
+
+  /// Requires the monitor's mutex.
+  [[nodiscard]] double unchecked_work() const noexcept {
+    const double without_check = work_without_check;
+    const double rest = std::max(work - without_check, 0.0);
+    if (errors == 0) return without_check;
+    // `inspect` knows no call's work, so there the calls count alike.
+    const bool knows_work = sampled_work > 0;
+    const double erred = knows_work ? erred_work : static_cast<double>(errors);
+    const double sampled = knows_work ? sampled_work.load() : static_cast<double>(errors + checked);
+    return without_check + (erred >= sampled ? rest : erred * (rest / sampled));
+  }
 
   const MonitorState* monitor;
   const std::string name;
   /// Empty for a layer without weights.
   std::vector<PreparedWeights> probes;
+  /// The Monitor's, unless an integration has set the layer's own.
+  VerifyOptions options;
 
   std::atomic<std::uint64_t> calls = 0;
   std::atomic<std::uint64_t> turns = 0;
@@ -49,9 +63,20 @@ struct alignas(kAlignment) LayerState {
   /// The sum of the checked calls' unchecked_part.
   std::atomic<std::int64_t> unchecked = 0;
   std::atomic<std::int64_t> dropped_rows = 0;
+  std::atomic<double> seconds = 0;
+  /// Multiply-adds: all, those that came with a reason, and those of the sampled calls.
+  std::atomic<double> work = 0;
+  std::atomic<double> work_without_check = 0;
+  std::atomic<double> sampled_work = 0;
+  /// Spares a reason that is repeated the lock.
+  std::atomic<std::size_t> reason_hash = 0;
+
   /// Guarded by the monitor's mutex.
   std::int64_t errors = 0;
+  double erred_work = 0;
   std::string last_error;
+  std::string unchecked_reason;
+  std::unique_ptr<Report> last_inconclusive;
 };
 
 /// The ledgers are a list that only grows, so that finding one takes no lock.
@@ -91,8 +116,11 @@ struct MonitorState {
 
   /// Books a check that began at `start`. Time in which the layer was idle is not saved up.
   void charge(LayerState& layer, double start) const {
+    const double seconds = now() - start;
+    layer.seconds.fetch_add(seconds, std::memory_order_relaxed);
+    if (!options.overhead_budget) return;
     const auto layers_now = static_cast<double>(layer_count.load(std::memory_order_relaxed));
-    const double pause = (now() - start) * layers_now / *options.overhead_budget;
+    const double pause = seconds * layers_now / *options.overhead_budget;
     // A forced check is beyond the budget, and must not be paid off afterwards.
     const bool is_forced = forced_checks.load(std::memory_order_relaxed) > 0;
     double due = layer.due.load(std::memory_order_relaxed);
@@ -101,16 +129,30 @@ struct MonitorState {
     }
   }
 
-  /// The report stands for `calls` of them.
-  void count(LayerState& layer, const Report& report, std::int64_t calls = 1) {
+  /// Does work that no layer is charged for.
+  template <class Work>
+  auto timed(const Work& work) {
+    const double start = now();
+    auto result = work();
+    other_seconds.fetch_add(now() - start, std::memory_order_relaxed);
+    return result;
+  }
+
+  /// The report stands for `calls` of them. An error leaves `work` multiply-adds unchecked.
+  void count(LayerState& layer, const Report& report, std::int64_t calls = 1, double work = 0) {
     if (report.verdict == Verdict::kError) {
       const std::lock_guard lock(mutex);
       layer.errors += calls;
+      layer.erred_work += work;
       layer.last_error = report.status.message();
       return;
     }
     layer.checked.fetch_add(calls, std::memory_order_relaxed);
-    if (report.verdict == Verdict::kInconclusive) layer.inconclusive += calls;
+    if (report.verdict == Verdict::kInconclusive) {
+      const std::lock_guard lock(mutex);
+      layer.inconclusive += calls;
+      layer.last_inconclusive = std::make_unique<Report>(report);
+    }
     if (report.verdict == Verdict::kFail) {
       layer.failed += calls;
       forced_checks = options.checks_after_failure;
@@ -121,10 +163,16 @@ struct MonitorState {
     }
   }
 
+  [[nodiscard]] LayerState* find(std::string_view name) const {
+    const std::lock_guard lock(mutex);
+    const auto known = by_name.find(name);
+    return known == by_name.end() ? nullptr : known->second;
+  }
+
   LayerState& find_or_add(std::string_view name) {
     const std::lock_guard lock(mutex);
     if (const auto known = by_name.find(name); known != by_name.end()) return *known->second;
-    LayerState& layer = layers.emplace_back(this, name);
+    LayerState& layer = layers.emplace_back(this, name, options.verify);
     by_name.emplace(layer.name, &layer);
     ++layer_count;
     return layer;
@@ -148,6 +196,7 @@ struct MonitorState {
   Status status;
   std::atomic<std::int64_t> forced_checks = 0;
   std::atomic<std::int64_t> layer_count = 0;
+  std::atomic<double> other_seconds = 0;
 
   mutable std::mutex mutex;
   /// A deque never moves its elements, so handles stay valid.

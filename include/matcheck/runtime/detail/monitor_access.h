@@ -1,0 +1,48 @@
+#pragma once
+
+// The steps of Monitor::check one by one, for the library's own integrations, which sample a call
+// before they describe it. They count its work with Monitor::count_work.
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "matcheck/runtime/detail/multiply_adds.h"
+#include "matcheck/runtime/monitor.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// What is set overrides MonitorOptions::verify for one layer.
+struct LayerOptions {
+  std::optional<double> row_share = std::nullopt;
+  /// For unprepared checks, and for weights that are added afterwards.
+  std::optional<int> groups = std::nullopt;
+};
+
+struct MonitorAccess {
+  /// No thread may be checking the layer meanwhile. Monitor::add gives a handle ahead of weights.
+  static Status configure(Monitor& monitor, Layer layer, const LayerOptions& options);
+  /// The Monitor's own groups if it has some, or else as few as keep a layer of `columns` outputs
+  /// as sensitive as a wide one.
+  static int groups_for(const Monitor& monitor, std::int64_t columns, DType output,
+                        Device device = {}) noexcept;
+
+  /// Samples a call, and counts it if it is skipped. It takes a foreign layer's, so that the check
+  /// can say what is wrong.
+  static bool takes_call(Monitor& monitor, Layer layer);
+  static void skip(Monitor& monitor, Layer layer, std::int64_t calls = 1) noexcept;
+
+  /// The Monitor's own arithmetic wins over `usual_arithmetic`.
+  static Inspection check_taken(Monitor& monitor, Layer layer, const Operation& operation,
+                                const TensorView& output,
+                                const std::optional<Arithmetic>& usual_arithmetic,
+                                bool uses_layer_weights, Context& context,
+                                const std::function<void()>& rerun = {});
+  static Inspection enqueue_taken(Monitor& monitor, Layer layer, const Operand& input,
+                                  const TensorView& output,
+                                  const std::optional<Arithmetic>& usual_arithmetic,
+                                  Context& context,
+                                  const std::optional<TensorView>& bias = std::nullopt);
+};
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE
