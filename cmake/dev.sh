@@ -23,7 +23,7 @@ usage: cmake/dev.sh COMMAND [ARGUMENTS]
 USAGE
 }
 
-library_packages=(g++ cmake ninja-build pkg-config libfmt-dev libhwy-dev libopenblas-dev)
+library_packages=(g++ cmake ninja-build pkg-config libfmt-dev libhwy-dev nlohmann-json3-dev libopenblas-dev)
 test_packages=("${library_packages[@]}" git libgtest-dev libgmock-dev libeigen3-dev libdnnl-dev
   libdlpack-dev ocl-icd-opencl-dev pocl-opencl-icd)
 bench_packages=("${library_packages[@]}" libbenchmark-dev libeigen3-dev python3)
@@ -52,7 +52,7 @@ build_benchmark() {
 
 # Builds a wheel from a git URL, as users do, and installs it.
 install_wheel() {
-  need g++ git libfmt-dev libhwy-dev
+  need g++ git libfmt-dev libhwy-dev nlohmann-json3-dev
   fetch_python
   local work=$PWD/build/wheel
   rm -rf "$work"
@@ -93,7 +93,7 @@ case $command in
     "$python" -P -m pytest --quiet "$@"
     ;;
   aarch64)
-    need g++-aarch64-linux-gnu qemu-user cmake ninja-build libfmt-dev libhwy-dev
+    need g++-aarch64-linux-gnu qemu-user cmake ninja-build libfmt-dev libhwy-dev nlohmann-json3-dev
     configure build/aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
       -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_PROJECT_INCLUDE="$PWD/cmake/host_headers.cmake" \
       -DCMAKE_CXX_FLAGS=-Wno-psabi -DCMAKE_EXE_LINKER_FLAGS=-static -DMATCHECK_{INSTALL,USE_ASCEND,USE_CUDA,USE_OPENCL}=OFF

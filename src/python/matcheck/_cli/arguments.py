@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from matcheck import __version__, _core
+from matcheck._cli import run
 from matcheck._cli.files import RAW_DTYPES
 
 _EPILOG = """A tensor is FILE.npy, FILE.npz:NAME or FILE.safetensors:NAME.
@@ -83,4 +84,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         command.add_argument(
             "--plot", type=_png_path, metavar="FILE.png", help="draw where the errors are"
         )
+    run.add_flags(
+        commands.add_parser("run", help=run.PURPOSE, description=run.PURPOSE, allow_abbrev=False)
+    )
     return parser.parse_args(arguments)

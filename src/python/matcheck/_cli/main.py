@@ -9,6 +9,7 @@ import sys
 from typing import NoReturn
 
 from matcheck._cli import arguments, commands
+from matcheck._cli.run import run_program
 from matcheck._reports import Verdict
 from matcheck._text import printable
 
@@ -30,6 +31,8 @@ def _for_json(value: object) -> object:
 def main(command_line: list[str] | None = None) -> int:
     try:
         flags = arguments.parse(command_line)
+        if flags.command == "run":
+            return run_program(flags)
         report = commands.verify(flags) if flags.command == "verify" else commands.compare(flags)
     except (ValueError, TypeError, OSError, MemoryError) as error:
         print(f"matcheck: {printable(str(error))}", file=sys.stderr)
@@ -40,7 +43,8 @@ def main(command_line: list[str] | None = None) -> int:
 
 def run() -> NoReturn:
     # Python's own handlers would wait for the C++ call, and make a closed pipe look like a failure.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
