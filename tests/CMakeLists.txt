@@ -41,6 +41,7 @@ add_library(
   compare/tolerance_test.cpp
   compare/weak_points_test.cpp
   runtime/coverage_test.cpp
+  runtime/evidence_test.cpp
   runtime/monitor_test.cpp
   runtime/sharded_test.cpp
   testing/faults_test.cpp
@@ -114,7 +115,9 @@ endif()
 if(MATCHECK_TEST_FAST_MATH)
   add_executable(matcheck_fast_math_tests ${matcheck_sources})
   target_compile_options(matcheck_fast_math_tests PRIVATE -ffast-math)
-  target_link_libraries(matcheck_fast_math_tests PRIVATE matcheck_api_tests fmt::fmt-header-only)
+  set_source_files_properties(${matcheck_evidence_source} PROPERTIES COMPILE_OPTIONS -O0)
+  target_link_libraries(matcheck_fast_math_tests PRIVATE matcheck_api_tests fmt::fmt-header-only
+                                                         nlohmann_json::nlohmann_json)
   matcheck_add_shards(matcheck_fast_math_tests fast_math --gtest_filter=-${slow_tests})
 endif()
 

@@ -217,6 +217,49 @@ TEST_F(Monitoring, JsonKeepsNamesAsText) {
   EXPECT_THAT(monitor.to_json(), has_all(R"("worst_margin": -1.79769e+308}]})"));
 }
 
+TEST_F(Monitoring, DoubtsAndErrorsReachTheirOwnCallbacks) {
+  std::vector<std::string> heard;
+  const auto note = [&](const char* what) {
+    return [&heard, what](const Inspection& seen) { heard.push_back(what + to_string(seen)); };
+  };
+  Monitor monitor({.on_failure = note("failure "),
+                   .on_inconclusive = note("doubt "),
+                   .on_error = note("error "),
+                   .before_rerun = note("rerun ")});
+  const Layer layer = add(monitor);
+  check(monitor, layer);
+  monitor.check(layer, y.view(), y.view(), context);
+  check(monitor, Layer());
+  inputs.a.set(0, 0, kNan);
+  check(monitor, layer, {.rerun = [] {}});
+  EXPECT_THAT(heard, testing::ElementsAre(has_all("error layer", "extent"),
+                                          has_all("error layer", "not one of its own"),
+                                          has_all("doubt layer", "NaN")));
+}
+
+TEST_F(Monitoring, PrometheusTextKeepsNamesAsTextAndApart) {
+  Monitor monitor({.clock = [] { return 0.0; }});
+  check(monitor, add(monitor, "a\"} 1\n\\ \xc3\xa9\xff"));
+  monitor.count_work(add(monitor, "\xfe"), 96 * 80, "no check");
+  EXPECT_THAT(monitor.to_prometheus(),
+              has_all("# TYPE matcheck_checked_total counter\n"
+                      "matcheck_checked_total{layer=\"a\\\"} 1\\n\\\\ \u00e9\ufffdff\"} 1\n"
+                      "matcheck_checked_total{layer=\"\ufffdfe\"} 0\n",
+                      "\nmatcheck_coverage_ratio 0.5\n", "\nmatcheck_seconds_total 0\n",
+                      "\nmatcheck_unchecked_multiply_adds{layer=\"\ufffdfe\"} 7680\n"));
+}
+
+TEST_F(Monitoring, AReportHasAJsonForm) {
+  EXPECT_THAT(to_json(verify(inputs.operation(), y.view())),
+              has_all(R"({"verdict":"pass",)", R"("findings":[])", R"("doubt":null)"));
+  y.set(0, 3, -kInfinity);
+  EXPECT_THAT(to_json(verify(inputs.operation(), y.view())),
+              has_all(R"("findings":[{"kind":"element","index":[0,3],"got":"-inf",)",
+                      R"("shape":[1,80])", R"("bound":"running")"));
+  EXPECT_EQ(to_json(Report{.status = {StatusCode::kUnsupported, "\"\x1b\xc2\x9b\xff"}}),
+            R"({"verdict":"error","text":"error: \"\u001b\u009b\ufffd"})");
+}
+
 TEST_F(Monitoring, BadOptionsAndHandlesAreErrors) {
   for (const MonitorOptions& options : std::vector<MonitorOptions>{{.verify = {.groups = 3}},
                                                                    {.probes = 0},

@@ -1,18 +1,17 @@
 #pragma once
 
 #include <cstdint>
-#include <new>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "matcheck/runtime/detail/device_ledger.h"
 #include "matcheck/runtime/detail/json.h"
+#include "matcheck/runtime/detail/layer_check.h"
 #include "matcheck/runtime/detail/monitor_access.h"
 #include "matcheck/runtime/detail/monitor_state.h"
+#include "matcheck/runtime/detail/prometheus.h"
 #include "matcheck/runtime/monitor.h"
 #include "matcheck/verify/report-inl.h"
-#include "matcheck/verify/verify-inl.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -38,6 +37,11 @@ inline Status check_monitor_options(const MonitorOptions& options) noexcept {
   if (options.ring_rows < 1 || options.ring_rows > kMaxRingRows) {
     return invalid(kMonitorCall, "ring_rows is {}; expected 1 to {}", options.ring_rows,
                    kMaxRingRows);
+  }
+  if (options.max_evidence_files < 0 || options.max_evidence_bytes < 0) {
+    return invalid(kMonitorCall,
+                   "max_evidence_files is {} and max_evidence_bytes is {}; expected 0 or more",
+                   options.max_evidence_files, options.max_evidence_bytes);
   }
   return {};
 }
@@ -66,11 +70,14 @@ inline bool owns(const MonitorState& monitor, Layer layer) noexcept {
   return layer.detail_state != nullptr && layer.detail_state->monitor == &monitor;
 }
 
-inline Inspection refuse_foreign_layer() noexcept {
-  return {
-      .skipped = false,
-      .report = {.status = invalid(kMonitorCall,
-                                   "the layer is not one of its own; expected a successful add")}};
+inline Status foreign_layer() noexcept {
+  return invalid(kMonitorCall, "the layer is not one of its own; expected a successful add");
+}
+
+inline Inspection refuse_foreign_layer(const MonitorState& monitor) {
+  Inspection inspection = {.skipped = false, .report = {.status = foreign_layer()}};
+  monitor.announce(inspection);
+  return inspection;
 }
 
 inline Inspection skipped(Layer layer) noexcept {
@@ -80,139 +87,15 @@ inline Inspection skipped(Layer layer) noexcept {
   return inspection;
 }
 
-/// Counts a layer's checks, if anything depends on that.
-inline std::uint64_t next_turn(LayerState& layer) noexcept {
-  const bool takes_turns = layer.probes.size() > 1 || layer.options.row_share < 1;
-  return takes_turns ? layer.turns.fetch_add(1, std::memory_order_relaxed) : 0;
-}
-
-inline const PreparedWeights& weights_of_nothing() noexcept {
-  static const PreparedWeights none;
-  return none;
-}
-
-inline const PreparedWeights& weights_of(const LayerState& layer, std::uint64_t turn) noexcept {
-  const std::size_t probes = layer.probes.size();
-  return probes == 0 ? weights_of_nothing() : layer.probes[probes > 1 ? turn % probes : 0];
-}
-
-/// Lowering treats matmul with a bias as it does linear, whatever the input's rank.
-inline Call call_of(const Operand& input, const PreparedWeights& weights,
-                    const std::optional<TensorView>& bias) noexcept {
-  static const Operand unprepared = PreparedWeights();
-  return {weights.detail_state().preparation == Preparation::kForLinear ? OperationKind::kLinear
-                                                                        : OperationKind::kMatmul,
-          input.detail_state(),
-          weights.detail_state().checksums ? weights.detail_state() : unprepared.detail_state(),
-          bias,
-          {}};
-}
-
-/// The layer's weights, if it has some, stand in for the operation's.
-inline Call call_of(const Operation& operation, const PreparedWeights& weights) noexcept {
-  const OperationState& state = operation.detail_state();
-  const OperandState& own = weights.detail_state();
-  return {state.kind, state.a.detail_state(), own.checksums ? own : state.b.detail_state(),
-          state.bias, state.scalars,          state.details ? &*state.details : nullptr};
-}
-
-inline double work_of(const Operand& input, const TensorView& output) noexcept {
-  return multiply_adds(call_of(input, weights_of_nothing(), std::nullopt), output.shape);
-}
-
-inline VerifyOptions options_of(const LayerState& layer,
-                                const std::optional<Arithmetic>& usual_arithmetic) noexcept {
-  VerifyOptions options = layer.options;
-  if (!options.arithmetic) options.arithmetic = usual_arithmetic;
-  return options;
-}
-
-/// Checks a call of `work` multiply-adds that was sampled. It has one return, so that the report is
-/// built in its final place.
-template <class Check>
-Inspection inspect_layer(MonitorState& monitor, LayerState& layer, VerifyOptions options,
-                         double work, const Check& check, const std::function<void()>& rerun) {
-  const std::uint64_t turn = next_turn(layer);
-  const PreparedWeights& weights = weights_of(layer, turn);
-  if (options.row_share < 1) options.seed += turn;
-  const double start = monitor.now();
-  // Braces would clear the report first, and an assignment would copy it.
-  Inspection inspection;
-  inspection.layer = layer.name;
-  inspection.skipped = false;
-  new (&inspection.report) Report(check(weights, options));
-  layer.sampled_work.fetch_add(work, std::memory_order_relaxed);
-  monitor.count(layer, inspection.report, 1, work);
-  if (inspection.report.checked_share < 1 && inspection.report.status.ok())
-    layer.unchecked += unchecked_part(inspection.report.checked_share);
-  monitor.charge(layer, start);
-  if (inspection.failed()) {
-    // The same probe and rows judge the second run, since others might miss the same error.
-    const auto run_again = [&] {
-      rerun();
-      return check(weights, options);
-    };
-    inspection.triage = rerun ? triage(inspection.report, run_again) : triage(inspection.report);
-    if (monitor.options.on_failure) monitor.options.on_failure(inspection);
-  }
-  return inspection;
-}
-
-inline Inspection check_product(MonitorState& monitor, LayerState& layer,
-                                const VerifyOptions& layer_options, const Operand& input,
-                                const TensorView& output, const std::optional<TensorView>& bias,
-                                Context& context, const std::function<void()>& rerun) {
-  const auto check = [&](const PreparedWeights& weights, const VerifyOptions& options) {
-    if (weights.detail_state().quantized && is_bare_codes(input.detail_state())) {
-      const Operand codes = quantized(input.detail_state().tensor);
-      return verify_call(call_of(codes, weights, bias), output, nullptr, options, context);
-    }
-    return verify_call(call_of(input, weights, bias), output, nullptr, options, context);
-  };
-  return inspect_layer(monitor, layer, layer_options, work_of(input, output), check, rerun);
-}
-
-/// Notes a call on a device. One without elements is judged at once.
-inline Status enqueue_layer(MonitorState& monitor, LayerState& layer, const VerifyOptions& options,
-                            const Operand& input, const TensorView& output,
-                            const std::optional<TensorView>& bias, Context& context,
-                            Inspection& inspection) {
-  const DefaultFloatEnvironment environment;
-  const PreparedWeights& weights = weights_of(layer, next_turn(layer));
-  const Call call = call_of(input, weights, bias);
-  Report report;
-  LoweredCall lowered;
-  MATCHECK_TRY(
-      lowered.lower(call, output, nullptr, options, context, environment.caller_flushes(), report));
-  MATCHECK_TRY(defer(call.name, lowered.why_not_queued(options), *lowered.queue));
-  const Check check = lowered.check(call, options, report);
-  if (!Pipeline::has_elements_to_judge(*lowered.plan, output.shape)) {
-    inspection.report = report;
-    return check_in_panels(check, *lowered.queue, context, inspection.report);
-  }
-  DeviceLedger::of(monitor, context, /*creates=*/true)
-      ->enqueue(layer, weights, call, lowered, check, output, context);
-  inspection.queued = true;
-  return {};
-}
-
-inline bool is_capturing(const Context& context) noexcept {
-  const std::shared_ptr<Accelerator>& device = ContextAccess::accelerator(context);
-  return device &&
-         open_queue(kMonitorCall, context, device->device(), {}).session()->is_capturing();
-}
-
 inline std::vector<Inspection> announce(const MonitorState& monitor,
                                         std::vector<Inspection> found) {
-  for (const Inspection& inspection : found) {
-    if (inspection.failed() && monitor.options.on_failure) monitor.options.on_failure(inspection);
-  }
+  for (const Inspection& inspection : found) monitor.announce(inspection);
   return found;
 }
 
 MATCHECK_API Status MonitorAccess::configure(Monitor& monitor, Layer layer,
                                              const LayerOptions& options) {
-  if (!owns(*monitor.state_, layer)) return refuse_foreign_layer().report.status;
+  if (!owns(*monitor.state_, layer)) return foreign_layer();
   VerifyOptions verify = monitor.options().verify;
   if (options.row_share) verify.row_share = *options.row_share;
   if (options.groups) verify.groups = options.groups;
@@ -242,16 +125,13 @@ MATCHECK_API Inspection MonitorAccess::check_taken(
     Monitor& monitor, Layer layer, const Operation& operation, const TensorView& output,
     const std::optional<Arithmetic>& usual_arithmetic, bool uses_layer_weights, Context& context,
     const std::function<void()>& rerun) {
-  if (!owns(*monitor.state_, layer)) return refuse_foreign_layer();
+  if (!owns(*monitor.state_, layer)) return refuse_foreign_layer(*monitor.state_);
   LayerState& state = *layer.detail_state;
   const auto call_with = [&](const PreparedWeights& weights) {
     return call_of(operation, uses_layer_weights ? weights : weights_of_nothing());
   };
-  const auto check = [&](const PreparedWeights& weights, const VerifyOptions& options) {
-    return verify_call(call_with(weights), output, nullptr, options, context);
-  };
-  return inspect_layer(*monitor.state_, state, options_of(state, usual_arithmetic),
-                       multiply_adds(call_with(weights_of(state, 0)), output.shape), check, rerun);
+  return inspect_call(*monitor.state_, state, options_of(state, usual_arithmetic), call_with,
+                      output, context, rerun);
 }
 
 MATCHECK_API Inspection MonitorAccess::enqueue_taken(
@@ -259,7 +139,7 @@ MATCHECK_API Inspection MonitorAccess::enqueue_taken(
     const std::optional<Arithmetic>& usual_arithmetic, Context& context,
     const std::optional<TensorView>& bias) {
   MonitorState& shared = *monitor.state_;
-  if (!owns(shared, layer)) return refuse_foreign_layer();
+  if (!owns(shared, layer)) return refuse_foreign_layer(*monitor.state_);
   LayerState& state = *layer.detail_state;
   const VerifyOptions options = options_of(state, usual_arithmetic);
   if (output.device.kind == DeviceKind::kCpu)
@@ -273,6 +153,7 @@ MATCHECK_API Inspection MonitorAccess::enqueue_taken(
   if (!status.ok()) inspection.report = {.status = status};
   if (!inspection.queued) shared.count(state, inspection.report, 1, work);
   shared.charge(state, start);
+  shared.announce(inspection);
   return inspection;
 }
 
@@ -283,6 +164,8 @@ namespace matcheck::inline MATCHECK_MODE {
 MATCHECK_API Monitor::Monitor(MonitorOptions options)
     : state_(std::make_unique<detail::MonitorState>()) {
   state_->status = detail::check_monitor_options(options);
+  if (state_->status.ok() && !options.evidence_directory.empty())
+    state_->status = detail::open_evidence_directory(options.evidence_directory, state_->evidence);
   state_->options = std::move(options);
 }
 
@@ -330,7 +213,7 @@ MATCHECK_API void Monitor::detach(Layer layer) {
 
 MATCHECK_API Inspection Monitor::check(Layer layer, const Operand& input, const TensorView& output,
                                        Context& context, const LayerCall& call) {
-  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer();
+  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer(*state_);
   count_work(layer, detail::work_of(input, output));
   if (!detail::MonitorAccess::takes_call(*this, layer)) return detail::skipped(layer);
   detail::LayerState& state = *layer.detail_state;
@@ -341,7 +224,7 @@ MATCHECK_API Inspection Monitor::check(Layer layer, const Operand& input, const 
 MATCHECK_API Inspection Monitor::check(Layer layer, const Operation& operation,
                                        const TensorView& output, Context& context,
                                        const std::function<void()>& rerun) {
-  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer();
+  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer(*state_);
   const PreparedWeights& weights = detail::weights_of(*layer.detail_state, 0);
   count_work(layer, detail::multiply_adds(detail::call_of(operation, weights), output.shape));
   if (!detail::MonitorAccess::takes_call(*this, layer)) return detail::skipped(layer);
@@ -353,19 +236,23 @@ MATCHECK_API Inspection Monitor::run(Layer handle, const void* check,
                                      Report (*call)(const void*, const PreparedWeights&,
                                                     const VerifyOptions&),
                                      const std::function<void()>& rerun) {
-  if (!detail::owns(*state_, handle)) return detail::refuse_foreign_layer();
+  if (!detail::owns(*state_, handle)) return detail::refuse_foreign_layer(*state_);
   if (!detail::MonitorAccess::takes_call(*this, handle)) return detail::skipped(handle);
   detail::LayerState& layer = *handle.detail_state;
   const auto run_check = [&](const PreparedWeights& weights, const VerifyOptions& options) {
     return call(check, weights, options);
   };
-  return detail::inspect_layer(*state_, layer, layer.options, /*work=*/0, run_check, rerun);
+  const auto save = [&](Inspection& inspection, const PreparedWeights&, const VerifyOptions&) {
+    if (!state_->evidence.directory.empty())
+      inspection.evidence_error = "inspect does not see the tensors; expected check or enqueue";
+  };
+  return detail::inspect_layer(*state_, layer, layer.options, /*work=*/0, run_check, save, rerun);
 }
 
 MATCHECK_API Inspection Monitor::enqueue(Layer layer, const Operand& input,
                                          const TensorView& output, Context& context,
                                          const std::optional<TensorView>& bias) {
-  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer();
+  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer(*state_);
   count_work(layer, detail::work_of(input, output));
   // A graph would leave a skipped layer out of every launch.
   if (!state_->samples(*layer.detail_state) &&
@@ -399,9 +286,11 @@ MATCHECK_API void Monitor::count_work(Layer layer, double multiply_adds,
   if (!detail::owns(*state_, layer)) return;
   detail::LayerState& state = *layer.detail_state;
   if (!detail::is_finite(multiply_adds) || multiply_adds < 0) [[unlikely]] {
-    state_->count(state, {.status = detail::invalid(detail::kMonitorCall,
-                                                    "multiply_adds is {}; expected 0 or more",
-                                                    detail::NumberText{multiply_adds})});
+    const Status status =
+        detail::invalid(detail::kMonitorCall, "multiply_adds is {}; expected 0 or more",
+                        detail::NumberText{multiply_adds});
+    state_->count(state, {.status = status});
+    state_->announce({state.name, /*skipped=*/false, {.status = status}});
     return;
   }
   state.work.fetch_add(multiply_adds, std::memory_order_relaxed);
@@ -466,13 +355,22 @@ MATCHECK_API std::string Monitor::to_json() const {
   return json + "]}";
 }
 
+MATCHECK_API std::string Monitor::to_prometheus() const {
+  return detail::prometheus_text(counters(), totals());
+}
+
 MATCHECK_API std::string to_string(const Inspection& inspection) {
   const std::string head = "layer " + detail::json_string(inspection.layer);
   if (inspection.skipped) return head + ": skipped";
   if (inspection.queued) return head + ": queued";
   if (!inspection.failed()) return head + ": " + to_string(inspection.report);
-  return fmt::format("{}, culprit {}, recurrence {}: {}", head, name_of(inspection.triage.culprit),
-                     name_of(inspection.triage.recurrence), to_string(inspection.report));
+  const std::string evidence =
+      !inspection.evidence.empty() ? "\n  evidence: " + detail::json_string(inspection.evidence)
+      : !inspection.evidence_error.empty() ? "\n  no evidence: " + inspection.evidence_error
+                                           : "";
+  return fmt::format("{}, culprit {}, recurrence {}: {}{}", head,
+                     name_of(inspection.triage.culprit), name_of(inspection.triage.recurrence),
+                     to_string(inspection.report), evidence);
 }
 
 }  // namespace matcheck::inline MATCHECK_MODE

@@ -27,6 +27,9 @@ struct Inspection {
   /// A device will screen the call, and `poll` or `collect` will tell the outcome. The report is
   /// then empty too.
   bool queued = false;
+  /// On a failure with MonitorOptions::evidence_directory: the file's path, or why there is none.
+  std::string evidence = {};
+  std::string evidence_error = {};
 
   [[nodiscard]] bool failed() const noexcept { return report.verdict == Verdict::kFail; }
 };
@@ -53,6 +56,19 @@ struct MonitorOptions {
 
   /// How many suspect rows of a layer a device keeps until they are read, up to 4096.
   int ring_rows = 8;
+
+  /// Unless it is empty, each failure of `check` or `enqueue` is saved there, before any rerun, for
+  /// `matcheck replay`. It is made when it is needed. Only the compiled library can do this.
+  std::string evidence_directory = {};
+  /// What one Monitor writes in all.
+  std::int64_t max_evidence_files = 16;
+  std::int64_t max_evidence_bytes = std::int64_t{4} << 30;
+
+  /// As `on_failure`, for each kInconclusive and each kError.
+  std::function<void(const Inspection&)> on_inconclusive = {};
+  std::function<void(const Inspection&)> on_error = {};
+  /// Called ahead of a rerun, while the output is still wrong. `on_failure` follows the rerun.
+  std::function<void(const Inspection&)> before_rerun = {};
 };
 
 struct LayerCounters {
@@ -205,6 +221,8 @@ class Monitor {
   /// `{"layers": [{"name": ..., "checked": ..., ...}]}`, with the fields of LayerCounters up to
   /// `dropped_rows`; the last two only if not 1 and 0. Bytes that are not UTF-8 become U+FFFD.
   [[nodiscard]] std::string to_json() const;
+  /// The totals and the counters in Prometheus's text format, with each layer's name as a label.
+  [[nodiscard]] std::string to_prometheus() const;
 
  private:
   friend struct detail::MonitorAccess;
@@ -216,7 +234,7 @@ class Monitor {
   std::unique_ptr<detail::MonitorState> state_;
 };
 
-/// The layer's name, quoted, then the triage and the report.
+/// The layer's name, quoted, then the triage, the report and the evidence.
 [[nodiscard]] MATCHECK_API std::string to_string(const Inspection& inspection);
 
 }  // namespace MATCHECK_MODE

@@ -137,6 +137,13 @@ inline namespace MATCHECK_MODE {
 /// A few lines for a log or a test failure, with no final newline.
 [[nodiscard]] MATCHECK_API std::string to_string(const Report& report);
 
+#ifdef MATCHECK_COMPILED
+/// One line of ASCII: the "verdict", the "text" and, unless it is an error, the other fields.
+/// Enumerators are names such as "operand_changed", and numbers that are not finite are "nan",
+/// "inf" and "-inf". Only the compiled library has it.
+[[nodiscard]] std::string to_json(const Report& report);
+#endif
+
 }  // namespace MATCHECK_MODE
 }  // namespace matcheck
 

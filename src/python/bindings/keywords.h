@@ -2,9 +2,11 @@
 
 // Fills the library's option structs from keyword arguments, so that defaults exist only there.
 
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -90,6 +92,7 @@ class Keywords {
                                  : std::is_unsigned_v<T>       ? "an integer from 0 to 2**64 - 1"
                                  : std::is_integral_v<T>       ? "an integer within range"
                                  : std::is_floating_point_v<T> ? "a number"
+                                 : std::is_same_v<T, std::filesystem::path> ? "a path"
                                  : std::is_same_v<T, std::pair<std::int64_t, std::int64_t>>
                                      ? "a pair of integers"
                                      : "a string";
@@ -127,13 +130,19 @@ inline CompareOptions compare_options(const nb::dict& given) {
 
 inline MonitorOptions monitor_options(const nb::dict& given) {
   MonitorOptions options;
+  std::optional<std::filesystem::path> directory;
   Keywords(given)
       .read_verify(options.verify)
       .read("probes", options.probes)
       .read("rate", options.rate)
       .read("overhead_budget", options.overhead_budget)
       .read("checks_after_failure", options.checks_after_failure)
+      .read("evidence_directory", directory)
+      .read("max_evidence_files", options.max_evidence_files)
+      .read("max_evidence_bytes", options.max_evidence_bytes)
       .refuse_others();
+  // As in pathlib, an empty path is the current folder.
+  if (directory) options.evidence_directory = directory->empty() ? "." : directory->string();
   return options;
 }
 

@@ -3,11 +3,13 @@
 // Turns the library's reports into the dataclasses of matcheck._reports.
 
 #include <nanobind/stl/complex.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
 #include <complex>
+#include <filesystem>
 #include <optional>
 #include <utility>
 
@@ -144,13 +146,16 @@ inline nb::object to_python(const TorchNpuReport& x) {
 }
 
 inline nb::object to_python(const Inspection& failure) {
-  return record("Failure", failure.layer, name_if_known(failure.triage.culprit),
-                to_python(failure.report));
+  return record(
+      "Failure", failure.layer, name_if_known(failure.triage.culprit), to_python(failure.report),
+      failure.evidence.empty() ? nb::none() : nb::cast(std::filesystem::path(failure.evidence)),
+      failure.evidence_error);
 }
 
 inline nb::object to_python(const LayerCounters& x) {
   return record("LayerCounters", x.name, x.checked, x.skipped, x.failed, x.inconclusive, x.errors,
-                x.last_error, x.worst_margin, x.checked_share);
+                x.last_error, x.worst_margin, x.checked_share, x.multiply_adds,
+                x.unchecked_multiply_adds, x.unchecked_reason, x.inconclusive_reason);
 }
 
 }  // namespace matcheck::python

@@ -1,6 +1,7 @@
 """The keyword arguments of the checks. The C++ library holds their defaults; None keeps one."""
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from matcheck._reports import Arithmetic
@@ -48,6 +49,9 @@ class MonitorOptions(CheckOptions, total=False):
     rate: float | None
     overhead_budget: float | None
     checks_after_failure: int | None
+    evidence_directory: str | PathLike[str] | None
+    max_evidence_files: int | None
+    max_evidence_bytes: int | None
 
 
 class CompareOptions(TypedDict, total=False):

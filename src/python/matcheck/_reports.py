@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 Index = tuple[int, ...]
 
@@ -161,6 +162,10 @@ class Failure:
     layer: str
     culprit: str | None
     report: Report
+    evidence: Path | None = None
+    """With `evidence_directory`: the file for `matcheck replay`."""
+    evidence_error: str = ""
+    """Why that file was not written."""
 
 
 @dataclass(frozen=True)
@@ -176,3 +181,8 @@ class LayerCounters:
     last_error: str
     worst_margin: float
     checked_share: float = 1.0
+    multiply_adds: float = 0.0
+    unchecked_multiply_adds: float = 0.0
+    """The part of `multiply_adds` that has no check, or whose check ends in an error."""
+    unchecked_reason: str = ""
+    inconclusive_reason: str = ""

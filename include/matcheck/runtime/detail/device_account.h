@@ -103,27 +103,27 @@ class DeviceAccount {
     MATCHECK_TRY(now.check_follows(kMonitorCall, booked_, ring_.capacity()));
     const LedgerCounts& counts = now.counts;
     if (counts.calls == booked_.calls) return {};
-    const Report cleared = report_on_cleared_rows(now.totals, monitor.options.verify);
-    std::vector<Report> confirmed;
+    const Report cleared = report_on_cleared_rows(now.totals, layer_.options);
+    std::vector<Inspection> confirmed;
     if (counts.held > 0)
-      MATCHECK_TRY(judge_ring(counts.held, cleared, forms, monitor.options, context, confirmed));
+      MATCHECK_TRY(judge_ring(counts.held, cleared, forms, monitor, context, confirmed));
 
-    const auto enter = [&](const Report& report, std::int64_t calls) {
+    const auto enter = [&](const Inspection& inspection, std::int64_t calls) {
       if (calls == 0) return;
-      monitor.count(layer_, report, calls);
-      if (!report.ok()) found.push_back({layer_.name, /*skipped=*/false, report, triage(report)});
+      monitor.count(layer_, inspection.report, calls);
+      if (!inspection.report.ok()) found.push_back(inspection);
     };
     const std::int64_t suspect_calls = counts.suspect_calls - booked_.suspect_calls;
-    enter(cleared, counts.calls - booked_.calls - suspect_calls);
+    enter(inspection_of(cleared), counts.calls - booked_.calls - suspect_calls);
     Report dropped = cleared;
     dropped.suspect_rows = counts.suspect_rows - booked_.suspect_rows;
     layer_.dropped_rows += dropped.suspect_rows - counts.held;
-    for (const Report& report : confirmed) {
-      enter(report, 1);
-      dropped.suspect_rows -= report.suspect_rows;
+    for (const Inspection& inspection : confirmed) {
+      enter(inspection, 1);
+      dropped.suspect_rows -= inspection.report.suspect_rows;
     }
     note_dropped_rows(dropped);
-    enter(dropped, suspect_calls - std::ssize(confirmed));
+    enter(inspection_of(dropped), suspect_calls - std::ssize(confirmed));
     layer_.unchecked += counts.unchecked - booked_.unchecked;
     booked_ = counts;
     return {};
@@ -178,9 +178,33 @@ class DeviceAccount {
     if (report.ok()) report.verdict = Verdict::kInconclusive;
   }
 
-  /// Makes a report for each call that has rows in the ring, and empties that.
+  [[nodiscard]] Inspection inspection_of(const Report& report) const {
+    return {layer_.name, /*skipped=*/false, report, triage(report)};
+  }
+
+  /// The tensors are gone, so the evidence is a call of the suspect rows alone.
+  void save_rows(Inspection& inspection, const RingCopy& rows, std::int64_t first, std::int64_t end,
+                 const OperandState& weights, MonitorState& monitor, const Context& context) const {
+    const auto as_view = [&](const Matrix& x) {
+      return view(x.at(first, 0), x.dtype, {end - first, x.columns});
+    };
+    const Ring& copies = rows.copies();
+    const Operand input = as_view(copies.a);
+    std::optional<TensorView> bias;
+    if (copies.bias.rows > 0) bias = as_view(copies.bias);
+    std::vector<std::int64_t> numbers;
+    for (std::int64_t index = first; index < end; ++index) numbers.push_back(rows.slot(index).row);
+    VerifyOptions options = layer_.options;
+    options.row_share = 1;
+    save_evidence(
+        inspection,
+        {{kind_, input.detail_state(), weights, bias, {}}, as_view(copies.c), options, numbers},
+        monitor.options, monitor.evidence, context);
+  }
+
+  /// Makes an inspection for each call that has rows in the ring, and empties that.
   Status judge_ring(std::int64_t held, const Report& cleared, const std::vector<CallForm>& forms,
-                    const MonitorOptions& options, Context& context, std::vector<Report>& reports) {
+                    MonitorState& monitor, Context& context, std::vector<Inspection>& inspections) {
     const PreparedWeights* const live = live_weights();
     const OperandState& weights = (live != nullptr ? *live : kept_).detail_state();
     const Argument b = {"weight", weights.tensor};
@@ -195,14 +219,16 @@ class DeviceAccount {
       while (end < held && rows.slot(end).call == slot.call) ++end;
       if (slot.tag < 0 || slot.tag >= std::ssize(forms)) return corrupt_ledger(kMonitorCall);
       const CallForm& form = forms[static_cast<std::size_t>(slot.tag)];
-      Report& report = reports.emplace_back(cleared);
+      Report report = cleared;
       report.shape = form.shape;
       report.shape[form.shape.rank() - 1] = layout_.geometry.n;
       report.checked_share = form.checked_share;
-      MATCHECK_TRY(rows.judge(first, end, kMonitorCall, weights, plan_, options.verify, queue,
+      MATCHECK_TRY(rows.judge(first, end, kMonitorCall, weights, plan_, layer_.options, queue,
                               context, report));
       if (slot.suspects > end - first) note_dropped_rows(report);
       report.suspect_rows = slot.suspects;
+      Inspection& inspection = inspections.emplace_back(inspection_of(report));
+      if (inspection.failed()) save_rows(inspection, rows, first, end, weights, monitor, context);
     }
     queue.session()->zero(entry.take_columns(offsetof(LedgerCounts, held), sizeof(booked_.held)),
                           queue.stream());

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "matcheck/runtime/detail/evidence.h"
 #include "matcheck/runtime/monitor.h"
 
 namespace matcheck::detail {
@@ -163,6 +164,16 @@ struct MonitorState {
     }
   }
 
+  /// Calls what the options have for the verdict, if anything. No lock may be held.
+  void announce(const Inspection& inspection) const {
+    const Verdict verdict = inspection.report.verdict;
+    if (verdict == Verdict::kPass || inspection.queued) return;
+    const auto& callback = verdict == Verdict::kFail           ? options.on_failure
+                           : verdict == Verdict::kInconclusive ? options.on_inconclusive
+                                                               : options.on_error;
+    if (callback) callback(inspection);
+  }
+
   [[nodiscard]] LayerState* find(std::string_view name) const {
     const std::lock_guard lock(mutex);
     const auto known = by_name.find(name);
@@ -197,6 +208,7 @@ struct MonitorState {
   std::atomic<std::int64_t> forced_checks = 0;
   std::atomic<std::int64_t> layer_count = 0;
   std::atomic<double> other_seconds = 0;
+  EvidenceAccount evidence;
 
   mutable std::mutex mutex;
   /// A deque never moves its elements, so handles stay valid.

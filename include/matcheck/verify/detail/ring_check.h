@@ -75,6 +75,7 @@ class RingCopy {
     return {};
   }
 
+  [[nodiscard]] const Ring& copies() const noexcept { return copy_; }
   /// For B.
   [[nodiscard]] Problem& problem() noexcept { return row_; }
 

@@ -8,8 +8,8 @@ from matcheck import __version__, _core
 from matcheck._cli import run
 from matcheck._cli.files import RAW_DTYPES
 
-_EPILOG = """A tensor is FILE.npy, FILE.npz:NAME or FILE.safetensors:NAME.
-Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive."""
+_EXIT_CODES = "Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive."
+_EPILOG = f"A tensor is FILE.npy, FILE.npz:NAME or FILE.safetensors:NAME.\n{_EXIT_CODES}"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,6 +25,13 @@ def _png_path(text: str) -> Path:
     if not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"the folder {path.parent} does not exist")
     return path
+
+
+def _add_output_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", help="print the report as JSON")
+    command.add_argument(
+        "--plot", type=_png_path, metavar="FILE.png", help="draw where the errors are"
+    )
 
 
 def _add_verify_flags(verify: argparse.ArgumentParser) -> None:
@@ -80,10 +87,13 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
             choices=RAW_DTYPES,
             help="read raw bytes and integers of this type's size as its bit patterns",
         )
-        command.add_argument("--json", action="store_true", help="print the report as JSON")
-        command.add_argument(
-            "--plot", type=_png_path, metavar="FILE.png", help="draw where the errors are"
-        )
+        _add_output_flags(command)
+    purpose = "check a failure again from its evidence file, and diagnose it"
+    replay = commands.add_parser(
+        "replay", help=purpose, description=purpose, epilog=_EXIT_CODES, allow_abbrev=False
+    )
+    replay.add_argument("file", metavar="FILE", type=Path)
+    _add_output_flags(replay)
     run.add_flags(
         commands.add_parser("run", help=run.PURPOSE, description=run.PURPOSE, allow_abbrev=False)
     )

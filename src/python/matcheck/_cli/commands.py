@@ -1,12 +1,15 @@
-"""What `matcheck verify` and `matcheck compare` do."""
+"""What `matcheck verify`, `replay` and `compare` do."""
 
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import matcheck
+from matcheck import _core
 from matcheck._cli import progress
 from matcheck._cli.files import Array, Source
+from matcheck._contexts import host_context
 from matcheck._reports import CompareReport, Report, Verdict
 from matcheck._text import printable
 
@@ -20,6 +23,15 @@ class ArchiveReport:
     tensors: dict[str, CompareReport]
     only_in_output: list[str]
     only_in_reference: list[str]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ReplayReport(Report):
+    layer: str
+    recorded: str
+    """What the Monitor reported."""
+    rows: tuple[int, ...]
+    """If the file has only some rows of the call: which."""
 
 
 def _chosen(flags: Namespace, *names: str) -> dict[str, Any]:
@@ -47,11 +59,35 @@ def verify(flags: Namespace) -> Report:
     report = progress.over_elements(
         c.size, lambda: matcheck.verify(operation, c, diagnose=True, **options)
     )
+    _plot_report(flags, report)
+    return report
+
+
+def _plot_report(flags: Namespace, report: Report) -> None:
     if flags.plot is not None:
         from matcheck._cli.plot import plot_report
 
         plot_report(flags.plot, report)
-    return report
+
+
+def replay(flags: Namespace) -> ReplayReport:
+    try:
+        evidence = _core.read_evidence(flags.file, host_context())
+        report = progress.over_elements(evidence.elements, lambda: evidence.replay(host_context()))
+    except ValueError as error:
+        raise ValueError(f"cannot replay {flags.file}: {error}") from None
+    _plot_report(flags, report)
+    lines = [report.text, f"layer: {printable(evidence.layer)}"]
+    if evidence.rows:
+        lines.append(f"the file has only these rows of the call: {list(evidence.rows)}")
+    if not report.text.startswith(evidence.recorded):
+        lines += map(printable, f"recorded as: {evidence.recorded}".split("\n"))
+    return ReplayReport(
+        **vars(report) | {"text": "\n".join(lines)},
+        layer=evidence.layer,
+        recorded=evidence.recorded,
+        rows=evidence.rows,
+    )
 
 
 def _compare_options(flags: Namespace) -> dict[str, Any]:
@@ -102,3 +138,10 @@ def _compare_archives(flags: Namespace, outputs: Source, references: Source) -> 
         title = f"{worst}: {reports[worst].verdict}"
         _plot_comparison(flags, title, outputs.tensor(worst), references.tensor(worst))
     return ArchiveReport(verdict, "\n".join(lines), reports, extra, missing)
+
+
+BY_NAME: dict[str, Callable[[Namespace], Report | CompareReport | ArchiveReport]] = {
+    "verify": verify,
+    "replay": replay,
+    "compare": compare,
+}

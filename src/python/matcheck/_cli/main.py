@@ -33,7 +33,7 @@ def main(command_line: list[str] | None = None) -> int:
         flags = arguments.parse(command_line)
         if flags.command == "run":
             return run_program(flags)
-        report = commands.verify(flags) if flags.command == "verify" else commands.compare(flags)
+        report = commands.BY_NAME[flags.command](flags)
     except (ValueError, TypeError, OSError, MemoryError) as error:
         print(f"matcheck: {printable(str(error))}", file=sys.stderr)
         return _BAD_INPUT
