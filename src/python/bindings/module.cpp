@@ -8,6 +8,7 @@
 #include "matcheck/backend/cuda.h"
 #include "python/bindings/attention.h"
 #include "python/bindings/convolution.h"
+#include "python/bindings/evidence.h"
 #include "python/bindings/interrupt.h"
 #include "python/bindings/keywords.h"
 #include "python/bindings/operands.h"
@@ -306,6 +307,7 @@ NB_MODULE(_core, module) {
   matcheck::python::Interrupt::find_main_thread();
   matcheck::python::bind_operands(module);
   matcheck::python::bind_verification(module);
+  matcheck::python::bind_evidence(module);
   matcheck::python::bind_comparison(module);
   matcheck::python::bind_queued_checks(module);
   matcheck::python::bind_monitor(module);

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from matcheck._reports import (
     Arithmetic,
@@ -39,6 +40,13 @@ class Prepared:
 class Expectation:
     @property
     def size_bytes(self) -> int: ...
+
+class Evidence:
+    layer: str
+    recorded: str
+    rows: tuple[int, ...]
+    elements: int
+    def replay(self, context: Context, /) -> Report: ...
 
 class PendingReport:
     def collect(self) -> Report: ...
@@ -147,6 +155,7 @@ def enqueue_verify(
 def enqueue_compare(
     output: View, reference: View, options: _Options, context: Context, /
 ) -> PendingComparison: ...
+def read_evidence(path: Path, context: Context, /) -> Evidence: ...
 def relative_l2(output: View, reference: View, context: Context, /) -> float: ...
 def asum(x: View, context: Context, /) -> float: ...
 def asum_strided(n: int, x: View, incx: int, context: Context, /) -> float: ...
