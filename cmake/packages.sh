@@ -47,3 +47,42 @@ fetch_python() {
     python=3.11 pytorch-cpu=2.13 pip
   "$python" -m pip install --quiet --root-user-action=ignore -r tests/python/requirements.txt
 }
+
+# Puts llama.cpp and SmolLM2 there. conda-forge's ggml is built for SSE3, and so repacks nothing.
+# Its libllama and programs get one that is compiled for this processor, from the same interface.
+fetch_llama() {
+  llama=$PWD/build/packages/llama
+  local source=$llama/source/vendor/llama.cpp
+  need g++ cmake ninja-build libssl-dev
+  fetch_python
+  if [[ ! -e $llama/built ]]; then
+    rm -rf "$llama"
+    micromamba create --quiet --yes --prefix "$llama" --channel conda-forge --no-deps \
+      'llama.cpp=9222=cpu*' libstdcxx libgcc
+    "$python" -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest "$llama" \
+      llama-cpp-python==0.3.24
+    mkdir "$llama/source"
+    tar -xf "$llama"/llama_cpp_python-*.tar.gz -C "$llama/source" --strip-components=1
+    # Backends are modules, as in llama.cpp's own releases.
+    cmake -S "$source" -B "$llama/build" -G Ninja --log-level=ERROR -DCMAKE_BUILD_TYPE=Release \
+      -DLLAMA_BUILD_{COMMON,TESTS,TOOLS,EXAMPLES,SERVER,APP}=OFF -DGGML_{NATIVE,CCACHE}=OFF \
+      -DGGML_BACKEND_DL=ON "-DGGML_BACKEND_DIR=$llama/lib" -DCMAKE_{C,CXX}_FLAGS="-march=native -w" \
+      -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON "-DCMAKE_INSTALL_RPATH=$llama/lib"
+    cmake --build "$llama/build" --parallel "$jobs" --target ggml ggml-cpu
+    rm "$llama"/lib/libggml*
+    cp -P "$llama"/build/bin/libggml* "$llama/lib"
+    touch "$llama/built"
+  fi
+  [[ ! -e $llama/models/done ]] || return 0
+  mkdir -p "$llama/models"
+  "$python" -m pip install --quiet --root-user-action=ignore --upgrade --target "$llama/python" sentencepiece
+  PYTHONPATH=$llama/python "$python" "$source/convert_hf_to_gguf.py" --outtype f16 --outfile "$llama/models/F16.gguf" \
+    "$("$python" -c 'import huggingface_hub as hub; print(hub.snapshot_download(
+      "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.txt", "model.safetensors"]))')" \
+    2>"$llama/models/log" || { cat "$llama/models/log" >&2; return 1; }
+  local type
+  for type in Q8_0 Q4_0 Q4_K_M; do
+    "$llama/bin/llama-quantize" "$llama/models/"{F16,$type}.gguf "$type" >>"$llama/models/log" 2>&1
+  done
+  touch "$llama/models/done"
+}

@@ -20,6 +20,34 @@ target_sources(matcheck_ggml_test PRIVATE ggml_attention_test.cpp)
 target_include_directories(matcheck_ggml_test SYSTEM PRIVATE ${MATCHECK_GGML_INCLUDE_DIR})
 add_test(NAME integration.ggml COMMAND matcheck_ggml_test)
 
+matcheck_add_integration(ggml_f16 ggml-cpu ggml-base)
+target_include_directories(matcheck_ggml_f16_test SYSTEM PRIVATE ${MATCHECK_GGML_INCLUDE_DIR})
+add_test(NAME integration.ggml_f16 COMMAND matcheck_ggml_f16_test)
+
+# llama.cpp with a ggml for this processor, whose CPU backend is a module.
+set(MATCHECK_LLAMA_DIR ${PROJECT_SOURCE_DIR}/build/packages/llama CACHE PATH "What fetch_llama makes")
+add_library(matcheck_llama INTERFACE)
+target_include_directories(matcheck_llama SYSTEM INTERFACE ${MATCHECK_GGML_INCLUDE_DIR})
+target_include_directories(matcheck_llama INTERFACE ..)
+target_link_directories(matcheck_llama INTERFACE ${MATCHECK_LLAMA_DIR}/lib)
+target_link_libraries(matcheck_llama INTERFACE -lllama -lggml -lggml-base)
+
+add_library(matcheck_faulty_kernels SHARED faulty_kernels.cpp)
+target_include_directories(matcheck_faulty_kernels SYSTEM PRIVATE ${MATCHECK_GGML_INCLUDE_DIR})
+target_compile_definitions(matcheck_faulty_kernels PRIVATE GGML_CPU_MODULE="${MATCHECK_LLAMA_DIR}/lib/libggml-cpu.so")
+matcheck_add_warnings(matcheck_faulty_kernels)
+
+matcheck_add_integration(llama)
+target_link_libraries(matcheck_llama_test PRIVATE matcheck_faulty_kernels matcheck_llama)
+target_compile_definitions(matcheck_llama_test PRIVATE LLAMA_MODELS="${MATCHECK_LLAMA_DIR}/models")
+add_test(NAME llama COMMAND matcheck_llama_test)
+# Threads that spin would take minutes on a busy machine.
+set_tests_properties(llama PROPERTIES LABELS llama TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
+
+add_executable(matcheck_llama_bench ${PROJECT_SOURCE_DIR}/bench/llama/overhead.cpp)
+target_link_libraries(matcheck_llama_bench PRIVATE matcheck_llama matcheck::matcheck fmt::fmt-header-only)
+matcheck_add_warnings(matcheck_llama_bench)
+
 matcheck_add_integration(executorch executorch_kernels_optimized executorch)
 target_include_directories(
   matcheck_executorch_test SYSTEM
@@ -45,5 +73,5 @@ set_target_properties(matcheck_tsan_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_test(NAME integration.tsan COMMAND setarch ${CMAKE_HOST_SYSTEM_PROCESSOR} -R $<TARGET_FILE:matcheck_tsan_test>
                                        --gtest_filter=*Threads*)
 
-set_tests_properties(integration.ggml integration.executorch integration.mpi integration.tsan
+set_tests_properties(integration.ggml integration.ggml_f16 integration.executorch integration.mpi integration.tsan
                      PROPERTIES LABELS integration TIMEOUT 600)

@@ -63,5 +63,24 @@ TEST_F(FlashAttention, PassesWithItsAccumulatorDeclared) {
   }
 }
 
+TEST_F(FlashAttention, IsCheckedAsANodeAndItsRowsTakeTurns) {
+  for (const Index queries : {1, 7, 128}) attend(queries);
+  expect_all_passed(3);
+  EXPECT_EQ(checker.monitor().totals().coverage, 1);
+
+  damage = [](ggml_tensor& node) { static_cast<float*>(node.data)[2 * kWidth + 9] += 1; };
+  for (Index turn = 0; turn < kHeads; ++turn) attend(1);
+  ASSERT_EQ(failures.size(), 1);
+  expect_one_finding(failures[0].report, {0, 2, 0, 9});
+}
+
+TEST_F(FlashAttention, AlibiIsCountedAsUnchecked) {
+  run(ggml_flash_attn_ext(graph(), input({kWidth, 1, kHeads}), key, value,
+                          input({kKeys, 1}, GGML_TYPE_F16), kScale, /*max_bias=*/8, 0));
+  EXPECT_EQ(products, 0);
+  EXPECT_EQ(checker.monitor().totals().unchecked_multiply_adds, kHeads * kKeys * 2 * kWidth);
+  EXPECT_THAT(checker.monitor().counters().at(0).unchecked_reason, has_all("ALiBi"));
+}
+
 }  // namespace
 }  // namespace matcheck::test

@@ -86,7 +86,7 @@ TEST_P(Transformer, CorrectNodesPassAndFaultsAreAttributed) {
   ASSERT_EQ(failures.size(), 2);
   EXPECT_EQ(failures[1].layer, "attn_output");
   EXPECT_EQ(failures[1].triage.culprit, Culprit::kWeights);
-  EXPECT_EQ(failures[1].report.findings[0].index[0], 77 % 8);
+  EXPECT_EQ(failures[1].report.findings[0].index[0], 77 % failures[1].report.groups);
   EXPECT_NEAR(static_cast<double>(failures[1].report.findings[0].index[1]), kWidth / 2.0 + 16, 16);
 }
 

@@ -3,18 +3,25 @@
 // Reads ggml's tensors. Its extents come innermost first, and its strides are in bytes.
 
 #include <ggml-backend.h>
-#include <ggml-cpu.h>
 #include <ggml.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+#include <optional>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "matcheck/args/operand.h"
 
 namespace matcheck::detail {
+
+inline std::optional<DType> float_dtype(ggml_type type) noexcept {
+  if (type == GGML_TYPE_F32) return DType::kF32;
+  if (type == GGML_TYPE_F16) return DType::kF16;
+  if (type == GGML_TYPE_BF16) return DType::kBF16;
+  return std::nullopt;
+}
 
 /// Rows of a tensor, on up to three axes with the outermost first.
 struct GgmlRows {
@@ -31,12 +38,13 @@ struct GgmlRows {
     return full;
   }
 
-  /// Requires f32.
+  /// Requires a float type.
   [[nodiscard]] TensorView floats() const noexcept {
     Shape strides = strides_bytes;
     strides.push_back(static_cast<std::int64_t>(tensor->nb[0]));
-    for (int axis = 0; axis < strides.rank(); ++axis) strides[axis] /= size_bytes(DType::kF32);
-    return view(first(), DType::kF32, full_shape(), strides);
+    const DType dtype = float_dtype(tensor->type).value_or(DType::kF32);
+    for (int axis = 0; axis < strides.rank(); ++axis) strides[axis] /= size_bytes(dtype);
+    return view(first(), dtype, full_shape(), strides);
   }
 
   [[nodiscard]] const std::byte* first() const noexcept {
@@ -55,18 +63,47 @@ struct GgmlRows {
   Shape strides_bytes = {};
 };
 
+inline constexpr std::string_view kGgmlRepackBuffer = "CPU_REPACK";
+
+inline bool is_on_host(const ggml_tensor& tensor) noexcept {
+  return tensor.buffer == nullptr || ggml_backend_buffer_is_host(tensor.buffer);
+}
+
+inline bool lies_in(const ggml_tensor& tensor, std::string_view buffer) noexcept {
+  return tensor.buffer != nullptr && buffer == ggml_backend_buffer_name(tensor.buffer);
+}
+
+inline bool has_same_layout(const ggml_tensor& left, const ggml_tensor& right) noexcept {
+  return left.type == right.type && std::equal(left.ne, left.ne + GGML_MAX_DIMS, right.ne) &&
+         std::equal(left.nb, left.nb + GGML_MAX_DIMS, right.nb);
+}
+
+/// Later versions of ggml may give a node more operands or settings, which change its meaning.
+inline bool has_only(const ggml_tensor& node, int operands, int settings) noexcept {
+  const auto is_unset = [](auto value) { return !value; };
+  return std::all_of(node.src + operands, std::end(node.src), is_unset) &&
+         std::all_of(node.op_params + settings, std::end(node.op_params), is_unset);
+}
+
 /// Why a tensor cannot be read; empty if it can.
 inline std::string ggml_obstacle(const ggml_tensor& tensor) {
-  if (tensor.buffer != nullptr && !ggml_backend_buffer_is_host(tensor.buffer)) {
+  if (!is_on_host(tensor)) {
     return std::string("a tensor lies in a ") + ggml_backend_buffer_name(tensor.buffer) +
            " buffer; expected plain host memory";
   }
-  const bool is_decodable =
-      tensor.type == GGML_TYPE_I32 || (ggml_get_type_traits(tensor.type)->to_float != nullptr &&
-                                       tensor.nb[0] == ggml_type_size(tensor.type));
-  if (tensor.type == GGML_TYPE_F32 || is_decodable) return {};
+  if (float_dtype(tensor.type) || tensor.type == GGML_TYPE_I32 ||
+      (ggml_get_type_traits(tensor.type)->to_float != nullptr &&
+       tensor.nb[0] == ggml_type_size(tensor.type))) {
+    return {};
+  }
   return std::string("a tensor has type ") + ggml_type_name(tensor.type) +
          "; expected contiguous rows of a type that ggml can decode";
+}
+
+/// These store none. Any other quantised type, including a future one, may.
+inline bool may_have_minima(ggml_type type) noexcept {
+  return !float_dtype(type) && type != GGML_TYPE_Q8_0 && type != GGML_TYPE_Q5_0 &&
+         type != GGML_TYPE_Q4_0 && type != GGML_TYPE_IQ4_NL;
 }
 
 /// One matrix of the left factor, as [n, k].
@@ -74,12 +111,8 @@ inline Operand ggml_weights(const ggml_tensor& tensor, std::int64_t slice) noexc
   GgmlRows rows = {&tensor, static_cast<std::size_t>(slice % tensor.ne[2]) * tensor.nb[2] +
                                 static_cast<std::size_t>(slice / tensor.ne[2]) * tensor.nb[3]};
   rows.add_axis(tensor.ne[1], tensor.nb[1], /*is_last=*/true);
-  if (tensor.type == GGML_TYPE_F32) return rows.floats();
-  // f16 and bf16 are decoded too, since they may meet activations of another type.
+  if (float_dtype(tensor.type)) return rows.floats();
   const ggml_type_traits* const traits = ggml_get_type_traits(tensor.type);
-  // These store no minimum. Any other type, including a future one, may.
-  const bool is_symmetric = tensor.type == GGML_TYPE_Q8_0 || tensor.type == GGML_TYPE_Q5_0 ||
-                            tensor.type == GGML_TYPE_Q4_0 || tensor.type == GGML_TYPE_IQ4_NL;
   const BlockFormat format = {
       .block_elements = traits->blck_size,
       .block_bytes = static_cast<std::int64_t>(traits->type_size),
@@ -88,65 +121,10 @@ inline Operand ggml_weights(const ggml_tensor& tensor, std::int64_t slice) noexc
             static_cast<const ggml_type_traits*>(state)->to_float(blocks, values, elements);
           },
       .state = traits,
-      .has_offsets = traits->is_quantized && !is_symmetric,
+      .has_offsets = may_have_minima(tensor.type),
       // The CPU backend multiplies by 8-bit activations, and BLAS dequantises first.
       .sums_blocks_exactly = true};
   return block_view(rows.first(), format, rows.full_shape(), rows.strides_bytes);
 }
-
-/// The activations as a kernel sees them.
-class GgmlActivations {
- public:
-  /// Whether `through` can replay a conversion to this type.
-  static bool can_convert_to(ggml_type type) noexcept {
-    return ggml_get_type_traits_cpu(type)->from_float != nullptr &&
-           (ggml_get_type_traits(type)->to_float != nullptr || type == GGML_TYPE_Q8_1 ||
-            type == GGML_TYPE_Q8_K);
-  }
-
-  /// The rows after a round trip through `type`, if they are f32. The view lasts until the next
-  /// call.
-  TensorView through(const GgmlRows& rows, ggml_type type) {
-    const ggml_type own = rows.tensor->type;
-    if (own == GGML_TYPE_F32 && type == own) return rows.floats();
-    const std::int64_t k = rows.tensor->ne[0];
-    const std::int64_t count = element_count(rows.shape);
-    values_.resize(static_cast<std::size_t>(count * k));
-    codes_.resize(ggml_row_size(type, k));
-    for (std::int64_t row = 0; row < count; ++row) {
-      if (own != GGML_TYPE_F32) {
-        decode(own, rows.row(row), values_.data() + row * k, k);
-        continue;
-      }
-      ggml_get_type_traits_cpu(type)->from_float(reinterpret_cast<const float*>(rows.row(row)),
-                                                 codes_.data(), k);
-      decode(type, codes_.data(), values_.data() + row * k, k);
-    }
-    return view(values_.data(), rows.full_shape());
-  }
-
- private:
-  static void decode(ggml_type type, const std::byte* blocks, float* values,
-                     std::int64_t k) noexcept {
-    const ggml_type_traits* const traits = ggml_get_type_traits(type);
-    if (traits->to_float != nullptr) return traits->to_float(blocks, values, k);
-    // The two types that only activations have lack a decoder. Their blocks start with a scale,
-    // f16 in Q8_1 and f32 in Q8_K, and their signed bytes start at the fifth byte.
-    for (std::int64_t first = 0; first < k;
-         first += traits->blck_size, blocks += traits->type_size) {
-      float scale = 0;
-      ggml_fp16_t half = 0;
-      std::memcpy(&scale, blocks, sizeof(scale));
-      std::memcpy(&half, blocks, sizeof(half));
-      if (type == GGML_TYPE_Q8_1) scale = ggml_fp16_to_fp32(half);
-      const auto* const codes = reinterpret_cast<const std::int8_t*>(blocks + 4);
-      std::transform(codes, codes + traits->blck_size, values + first,
-                     [scale](std::int8_t code) { return scale * static_cast<float>(code); });
-    }
-  }
-
-  std::vector<std::byte> codes_;
-  std::vector<float> values_;
-};
 
 }  // namespace matcheck::detail

@@ -1,0 +1,231 @@
+#pragma once
+
+// Which layer of a Monitor a ggml node belongs to, and where the plain bytes of its weights are.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "matcheck/adapters/detail/ggml_file.h"
+#include "matcheck/runtime/detail/monitor_access.h"
+#include "matcheck/runtime/detail/monitor_state.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+using GgufFiles = std::vector<std::shared_ptr<const GgufFile>>;
+
+inline void prefetch(const void* first, std::size_t bytes) noexcept {
+  for (std::size_t offset = 0; first != nullptr && offset < bytes; offset += kAlignment)
+    __builtin_prefetch(static_cast<const std::byte*>(first) + offset, 0, 2);
+}
+
+/// One matrix of a left factor.
+struct GgmlSlice {
+  Layer layer = {};
+  /// Whether the backend left the activations unconverted last time. It is kept apart for single
+  /// rows and for large batches, which often go to different backends.
+  std::array<bool, 2> was_raw = {};
+};
+
+/// The nodes that share a tensor of weights, or else a name.
+struct GgmlStack {
+  /// It is sampled, and counts the work. A single matrix has no other.
+  Layer layer = {};
+  std::string name;
+  /// The weights, in memory or in a file; null for a factor that is computed.
+  std::unique_ptr<const ggml_tensor> plain;
+  std::shared_ptr<const GgufFile> file;
+  /// Why these weights cannot be checked; empty if they can.
+  std::string obstacle;
+  std::vector<GgmlSlice> slices;
+  /// What a check of a single matrix reads first. It can be on its way while the kernel runs.
+  std::array<std::span<const std::byte>, 4> first_reads = {};
+};
+
+class GgmlLayers {
+ public:
+  GgmlLayers(Monitor& monitor, Context& context) noexcept : monitor_(monitor), context_(context) {}
+
+  void add(std::shared_ptr<const GgufFile> file) { files_.push_back(std::move(file)); }
+
+  void forget() {
+    last_ = nullptr;
+    by_address_.clear();
+    by_name_.clear();
+    stacks_.clear();
+    names_.clear();
+    files_.clear();
+  }
+
+  GgmlStack& of_product(const ggml_tensor& node) {
+    const ggml_tensor& weights = *node.src[0];
+    if (!is_constant(weights)) return of_name(node.name);
+    // Each token drives everything out of the caches, and uses its weights in the same order.
+    Entry* entry = last_ != nullptr ? last_->next : nullptr;
+    if (entry == nullptr || entry->address != &weights || entry->tensor.data != weights.data ||
+        !has_same_layout(entry->tensor, weights)) {
+      entry = &entry_of(weights);
+      entry->address = &weights;
+      if (last_ != nullptr) last_->next = entry;
+      if (last_ != nullptr) last_->next_stack = entry->stack;
+    }
+    last_ = entry;
+    prefetch(entry->next, sizeof(Entry));
+    prefetch(entry->next_stack, sizeof(GgmlStack));
+    return entry->stack != nullptr ? *entry->stack : of_name(node.name);
+  }
+
+  GgmlStack& of_name(std::string_view name, const LayerOptions& options = {}) {
+    if (const auto known = by_name_.find(name); known != by_name_.end()) return *known->second;
+    GgmlStack& stack = new_stack(name, 1);
+    stack.slices[0].layer = stack.layer;
+    if (const Status status = MonitorAccess::configure(monitor_, stack.layer, options);
+        !status.ok())
+      stack.obstacle = status.message();
+    by_name_.emplace(name, &stack);
+    return stack;
+  }
+
+  /// Prepares it if need be. It is null if that fails, and the stack then has an obstacle.
+  GgmlSlice* slice_of(GgmlStack& stack, std::int64_t index) {
+    const bool is_stack = stack.slices.size() > 1;
+    GgmlSlice& slice = stack.slices[is_stack ? static_cast<std::size_t>(index) : 0];
+    if (slice.layer.detail_state != nullptr) return &slice;
+    if (!has_reference(stack)) return nullptr;
+    const std::string name = stack.name + (is_stack ? "[" + std::to_string(index) + "]" : "");
+    // Minima widen the allowance, which leaves no sensitivity to trade for speed.
+    std::optional<int> groups;
+    if (!may_have_minima(stack.plain->type))
+      groups = MonitorAccess::groups_for(monitor_, stack.plain->ne[1], DType::kF32);
+    Status status = MonitorAccess::configure(monitor_, *monitor_.add(name), {.groups = groups});
+    if (status.ok()) {
+      const Result<Layer> added =
+          monitor_.add_linear(name, ggml_weights(*stack.plain, index), context_);
+      slice.layer = *added;
+      status = added.status();
+    }
+    if (status.ok() && !is_stack) note_first_reads(stack);
+    if (stack.file) stack.file->release(*stack.plain);
+    stack.obstacle = status.message();
+    return status.ok() ? &slice : nullptr;
+  }
+
+  /// Whether the weights can still be read. If not, the stack has an obstacle.
+  static bool has_reference(GgmlStack& stack) {
+    if (stack.file && !stack.file->is_unchanged())
+      stack.obstacle = "the model's file was written to after it was opened";
+    return stack.obstacle.empty();
+  }
+
+  /// All matrices of the files that a product may use.
+  void prepare() {
+    for (const std::shared_ptr<const GgufFile>& file : files_) {
+      const bool has_own_head = file->tensors().contains("output.weight");
+      for (const auto& [name, tensor] : file->tensors()) {
+        if (tensor->ne[1] == 1 || (has_own_head && name == "token_embd.weight")) continue;
+        GgmlStack& stack = *entry_of(*tensor, file).stack;
+        for (std::int64_t index = 0; index < std::ssize(stack.slices); ++index)
+          slice_of(stack, index);
+      }
+    }
+  }
+
+  /// If set, it tells which files a tensor may come from, in place of those that were added.
+  /// Nobody then calls `forget` for other weights that change, so they are not prepared.
+  std::function<GgufFiles(const ggml_tensor&)> files_of;
+
+ private:
+  struct Entry {
+    /// Null if the tensor does not count as weights.
+    GgmlStack* stack;
+    ggml_tensor tensor;
+    /// Where the tensor was last seen, and what came after it.
+    const ggml_tensor* address = nullptr;
+    Entry* next = nullptr;
+    GgmlStack* next_stack = nullptr;
+  };
+
+  static void note_first_reads(GgmlStack& stack) noexcept {
+    const auto bytes_of = [](const auto& object) { return std::as_bytes(std::span(&object, 1)); };
+    const LayerState& layer = *stack.layer.detail_state;
+    const SharedBlock& checksums = layer.probes[0].detail_state().checksums;
+    constexpr std::size_t kHead = 4096;
+    stack.first_reads = {bytes_of(layer),
+                         bytes_of(stack.slices[0]),
+                         bytes_of(layer.probes[0]),
+                         {&checksums.front<std::byte>(), std::min(checksums.size_bytes(), kHead)}};
+  }
+
+  static bool is_constant(const ggml_tensor& tensor) noexcept {
+    return tensor.buffer != nullptr && (tensor.flags & GGML_TENSOR_FLAG_PARAM) == 0 &&
+           ggml_backend_buffer_get_usage(tensor.buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
+  }
+
+  /// With a `file`, the tensor is one of its own.
+  Entry& entry_of(const ggml_tensor& weights, std::shared_ptr<const GgufFile> file = {}) {
+    const auto [first, end] = by_address_.equal_range(weights.data);
+    for (auto place = first; place != end; ++place) {
+      Entry& entry = place->second;
+      if (has_same_layout(entry.tensor, weights) &&
+          std::strcmp(entry.tensor.name, weights.name) == 0)
+        return entry;
+    }
+    GgmlStack* stack = file ? nullptr : from_file(weights);
+    if (stack == nullptr && (file || !files_of || !is_on_host(weights))) {
+      stack = &new_stack(weights.name, weights.ne[2] * weights.ne[3]);
+      stack->plain = std::make_unique<ggml_tensor>(weights);
+      stack->file = std::move(file);
+      stack->obstacle = ggml_obstacle(weights);
+      if (keeps_values(weights) && !is_on_host(weights))
+        stack->obstacle += ", or the model's GGUF file";
+    }
+    return by_address_.emplace(weights.data, Entry{stack, weights})->second;
+  }
+
+  /// Other buffers belong to devices, or to kernels that quantise in ways of their own.
+  static bool keeps_values(const ggml_tensor& weights) noexcept {
+    return is_on_host(weights) || lies_in(weights, kGgmlRepackBuffer) || lies_in(weights, "AMX");
+  }
+
+  GgmlStack* from_file(const ggml_tensor& weights) {
+    if (weights.view_src != nullptr || !keeps_values(weights)) return nullptr;
+    const GgufFiles files = files_of ? files_of(weights) : files_;
+    for (auto file = files.rbegin(); file != files.rend(); ++file) {
+      if (const ggml_tensor* const plain = (*file)->find(weights))
+        return entry_of(*plain, *file).stack;
+    }
+    return nullptr;
+  }
+
+  GgmlStack& new_stack(std::string_view name, std::int64_t slices) {
+    GgmlStack& stack = stacks_.emplace_back();
+    // ggml does not keep names unique, and a layer holds one set of weights.
+    stack.name = name;
+    for (int copy = 2; !names_.insert(stack.name).second; ++copy)
+      stack.name = std::string(name) + "#" + std::to_string(copy);
+    stack.layer = *monitor_.add(stack.name);
+    stack.slices.resize(static_cast<std::size_t>(slices));
+    return stack;
+  }
+
+  Monitor& monitor_;
+  Context& context_;
+  GgufFiles files_;
+  Entry* last_ = nullptr;
+  std::deque<GgmlStack> stacks_;
+  std::unordered_multimap<const void*, Entry> by_address_;
+  std::map<std::string, GgmlStack*, std::less<>> by_name_;
+  std::set<std::string> names_;
+};
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

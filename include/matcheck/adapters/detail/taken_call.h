@@ -1,0 +1,92 @@
+#pragma once
+
+// A sampled call that has several readings, because its kernel does not tell which path it took.
+// They are tried in private, and the Monitor hears only of the one that counts.
+
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "matcheck/runtime/detail/monitor_access.h"
+#include "matcheck/runtime/detail/monitor_state.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// One way in which the output may have come about.
+struct Reading {
+  Operation operation;
+  TensorView output;
+  /// Added to the Monitor's.
+  Arithmetic arithmetic = {};
+  /// In place of the Monitor's.
+  std::optional<Bound> bound = std::nullopt;
+};
+
+/// Requires a layer of this Monitor that no other thread is checking.
+class TakenCall {
+ public:
+  /// The time until `conclude` counts against the budget of `payer`.
+  TakenCall(Monitor& monitor, Layer layer, Layer payer, Context& context)
+      : monitor_(monitor),
+        state_(const_cast<MonitorState&>(*layer.detail_state->monitor)),
+        layer_(*layer.detail_state),
+        payer_(*payer.detail_state),
+        context_(context),
+        turn_(layer_.turns.load(std::memory_order_relaxed)),
+        start_(state_.now()) {}
+
+  /// Requires a layer with weights.
+  [[nodiscard]] const PreparedWeights& weights() const noexcept {
+    return layer_.probes[turn_ % layer_.probes.size()];
+  }
+
+  /// The layer's, with this turn's rows.
+  [[nodiscard]] VerifyOptions options() const noexcept {
+    VerifyOptions own = layer_.options;
+    if (own.row_share < 1) own.seed += turn_;
+    return own;
+  }
+
+  Report attempt(const Reading& reading) const noexcept {
+    return verify(reading.operation, reading.output, adapted(options(), reading), context_);
+  }
+
+  /// Counts an attempt, and tells nobody.
+  void conclude(const Report& pass, double multiply_adds) {
+    layer_.turns.store(turn_ + 1, std::memory_order_relaxed);
+    layer_.sampled_work.fetch_add(multiply_adds, std::memory_order_relaxed);
+    state_.count(layer_, pass);
+    if (pass.checked_share < 1) layer_.unchecked += unchecked_part(pass.checked_share);
+    state_.charge(payer_, start_);
+  }
+
+  /// Repeats one that did not pass through the Monitor, for its callbacks, evidence and triage.
+  Inspection conclude(const Reading& reading, const std::function<void()>& rerun = {}) {
+    state_.charge(payer_, start_);
+    const VerifyOptions usual = std::exchange(layer_.options, adapted(layer_.options, reading));
+    Inspection inspection =
+        MonitorAccess::check_taken(monitor_, Layer{&layer_}, reading.operation, reading.output,
+                                   std::nullopt, /*uses_layer_weights=*/false, context_, rerun);
+    layer_.options = usual;
+    return inspection;
+  }
+
+ private:
+  [[nodiscard]] static VerifyOptions adapted(VerifyOptions options,
+                                             const Reading& reading) noexcept {
+    options.arithmetic =
+        options.arithmetic ? *options.arithmetic + reading.arithmetic : reading.arithmetic;
+    options.bound = reading.bound.value_or(options.bound);
+    return options;
+  }
+
+  Monitor& monitor_;
+  MonitorState& state_;
+  LayerState& layer_;
+  LayerState& payer_;
+  Context& context_;
+  std::uint64_t turn_;
+  double start_;
+};
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE
