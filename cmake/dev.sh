@@ -9,6 +9,7 @@ usage: cmake/dev.sh COMMAND [ARGUMENTS]
   demo          verify OpenBLAS products, then plant a fault and locate it
   test          run the tests; arguments go to ctest
   integrations  test against ggml, ExecuTorch, MPI and ThreadSanitizer (needs micromamba)
+  llama         test against llama.cpp and SmolLM2, linked and under `matcheck run` (needs micromamba)
   python        build the wheel and test it; arguments go to pytest (needs micromamba)
   aarch64       cross-compile the self-test and run it under qemu-user; arguments name parts of it
   cuda          on a machine with a GPU: run the self-test, check cuBLAS results, and time the checks
@@ -16,6 +17,7 @@ usage: cmake/dev.sh COMMAND [ARGUMENTS]
   sanitize      build the tests with Clang, AddressSanitizer and UndefinedBehaviorSanitizer, and run them
   lint          run clang-format, clang-tidy, ruff and mypy (needs micromamba)
   bench         time the checks, and print regressions; arguments go to Google Benchmark
+  overhead      time llama.cpp and OpenBLAS with and without checks (needs micromamba)
   rivals        time the rules that matcheck replaces, in PyTorch
   instructions  count those of a 1 x 64 x 64 check
   study         measure false alarms and detection beside other checkers; --quick is a sample
@@ -64,6 +66,19 @@ install_wheel() {
   touch "$work/installed"
 }
 
+update_wheel() {
+  fetch_python
+  [[ -e build/wheel/installed && -z $(find include src -type f -newer build/wheel/installed) ]] || install_wheel
+}
+
+build_with_llama() {
+  need "${test_packages[@]}"
+  fetch_runtimes
+  fetch_llama
+  configure build/release -DMATCHECK_BUILD_TESTS=ON "${with_runtimes[@]}"
+  build build/release --target "$1"
+}
+
 command=${1:-}
 shift || true
 case $command in
@@ -84,11 +99,33 @@ case $command in
     need "${test_packages[@]}"
     fetch_runtimes
     configure build/release -DMATCHECK_BUILD_TESTS=ON "${with_runtimes[@]}"
-    build build/release --target matcheck_{ggml,executorch,mpi,tsan}_test
+    build build/release --target matcheck_{ggml,ggml_f16,executorch,mpi,tsan}_test
     ctest --test-dir build/release --output-on-failure --no-tests=error --parallel "$jobs" \
       --label-regex integration "$@"
     ;;
+  llama)
+    build_with_llama matcheck_llama_test
+    ctest --test-dir build/release --output-on-failure --no-tests=error --label-regex '^llama$'
+    update_wheel
+    "$python" -P -m pytest --quiet tests/integrations/test_llama_programs.py "$@"
+    ;;
+  overhead)
+    build_with_llama matcheck_llama_bench
+    for type in Q8_0 Q4_0; do
+      [[ -e $llama/models/wide_$type.gguf ]] ||
+        PYTHONPATH=$llama/source/vendor/llama.cpp/gguf-py "$python" bench/llama/random_model.py \
+          "$type" "$llama/models/wide_$type.gguf"
+      for model in "$type" "wide_$type"; do
+        echo "== $model"
+        build/release/tests/integrations/matcheck_llama_bench "$llama/models/$model.gguf" "${1:-1}" 128 15
+      done
+    done
+    update_wheel
+    LD_PRELOAD=libopenblas.so.0 OPENBLAS_NUM_THREADS=${1:-1} "$python" -m matcheck run -- \
+      "$python" bench/preloaded_blas.py
+    ;;
   python)
+    need libblas-test libblas3 libopenblas-dev
     install_wheel
     "$python" -P -m pytest --quiet "$@"
     ;;
@@ -127,8 +164,7 @@ case $command in
     build/release/bench/matcheck_study build/study.jsonl "$@"
     ;;
   models)
-    fetch_python
-    [[ -e build/wheel/installed && -z $(find include src -type f -newer build/wheel/installed) ]] || install_wheel
+    update_wheel
     "$python" bench/models.py --json build/models.json "$@"
     ;;
   cuda)

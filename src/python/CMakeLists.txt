@@ -23,3 +23,12 @@ foreach(device cuda ascend)
   endif()
 endforeach()
 install(TARGETS matcheck_python LIBRARY DESTINATION matcheck COMPONENT python)
+
+add_custom_target(matcheck_wheel)
+add_dependencies(matcheck_wheel matcheck_python)
+if(TARGET matcheck_preload)
+  # `matcheck run` looks for them beside the extension.
+  set_target_properties(matcheck_preload matcheck_checker PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(matcheck_wheel matcheck_preload)
+  install(TARGETS matcheck_preload matcheck_checker LIBRARY DESTINATION matcheck COMPONENT python)
+endif()

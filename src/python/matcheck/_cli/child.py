@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
@@ -38,11 +39,15 @@ def run(program: list[str], environment: dict[bytes, bytes], tick: Callable[[], 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
-        pid = os.posix_spawnp(
-            program[0], program, environment, setsigmask=mask, setsigdef=[signal.SIGXFSZ]
+        process = subprocess.Popen(
+            program,
+            env=environment,
+            close_fds=False,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
         )
     except OSError as error:
         raise ValueError(f"cannot start {program[0]}: {error.strerror}") from None
+    pid = process.pid
     # Threads of NumPy's BLAS block nothing, and take the signals that come between two waits.
     for number in _FORWARDED:
         signal.signal(number, lambda received, _: os.kill(pid, received))
@@ -55,7 +60,7 @@ def run(program: list[str], environment: dict[bytes, bytes], tick: Callable[[], 
             os.kill(pid, received.si_signo)
     for number in {*_FORWARDED, signal.SIGPIPE}:
         signal.signal(number, signal.SIG_IGN)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return process.wait()
 
 
 def pass_on(status: int) -> int:

@@ -89,6 +89,8 @@ def summary_text(summary: dict[str, Any]) -> str:
         )
         coverage = math.floor(1000 * summary["coverage"]) / 10
         lines = [f"matcheck: {', '.join(counts)}; coverage {coverage}%"]
+        if shares := [x["checked_share"] for x in summary["layers"] if x["checked_share"] < 1]:
+            lines.append(f"  attention: each check took {min(shares):.1%} of the rows or more")
     reasons = {
         f"  {label}: {layer[key]}": None
         for layer in summary["layers"]
@@ -100,6 +102,8 @@ def summary_text(summary: dict[str, Any]) -> str:
         if layer.get(key)
     }
     lines += list(reasons)[:_MOST_LINES]
+    if summary["checked"] > 0 and summary["reason"]:
+        lines.append(f"  {summary['reason']}")
     for failure in summary["failures"][:_MOST_LINES]:
         lines += (f"  {line}" for line in failure.split("\n"))
     return "\n".join(printable(line) for line in lines)

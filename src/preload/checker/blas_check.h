@@ -1,0 +1,194 @@
+#pragma once
+
+// Checks the BLAS calls of one thread.
+
+#include <array>
+#include <cfenv>
+#include <chrono>
+#include <cstdlib>
+#include <memory>
+#include <new>
+#include <string>
+
+#include "matcheck/adapters/detail/taken_call.h"
+#include "matcheck/core/detail/float_environment.h"
+#include "preload/checker/complex_scalars.h"
+#include "preload/checker/records.h"
+#include "preload/checker/settings.h"
+
+namespace matcheck::preload {
+
+class BlasCheck {
+ public:
+  /// Samples the call, and saves what it will overwrite.
+  void begin(const BlasCall& call, const BlasProduct& product) {
+    product_ = product;
+    routine_ = &routines_[std::string_view("sdcz").find(call.type) * 2 + (call.is_gemv ? 1 : 0)];
+    if (routine_->layer.detail_state == nullptr) {
+      const std::string name = call.type + std::string(call.is_gemv ? "gemv" : "gemm");
+      routine_->layer = *monitor_.add(name);
+      if (records_ != nullptr) routine_->shared = &records_->layer(name);
+    }
+    is_taken_ = false;
+    if (!monitor_.status().ok()) return leave_out(monitor_.status().message());
+    if (product.has_extension) return leave_out("conjugating without transposing");
+    if (!detail::MonitorAccess::takes_call(monitor_, routine_->layer))
+      return record({.name = {}, .skipped = 1});
+    const Stopwatch watch(records_);
+    is_taken_ = product.beta == 0.0 || save_output();
+    if (!is_taken_) leave_out(kNoMemory);
+  }
+
+  void end() noexcept {
+    if (!is_taken_) return;
+    const Stopwatch watch(records_);
+    const bool is_directed = std::fegetround() != FE_TONEAREST;
+    // NumPy warns of any floating-point flag that it finds after a product.
+    const detail::DefaultFloatEnvironment environment;
+    arithmetic_ = {.truncates = is_directed, .flush_to_zero = environment.caller_flushes()};
+    try {
+      record(judge());
+    } catch (const std::bad_alloc&) {
+      leave_out(kNoMemory);
+    }
+    if (saved_bytes_ > kMostKeptBytes) {
+      saved_.reset();
+      saved_bytes_ = 0;
+    }
+  }
+
+ private:
+  static constexpr std::string_view kNoMemory = "no memory for a copy of the operands";
+  static constexpr std::size_t kMostKeptBytes = std::size_t{64} << 20U;
+
+  struct Routine {
+    Layer layer = {};
+    SharedLayer* shared = nullptr;
+  };
+
+  class Stopwatch {
+   public:
+    explicit Stopwatch(Records* records) noexcept : records_(records) {}
+    Stopwatch(const Stopwatch&) = delete;
+    Stopwatch& operator=(const Stopwatch&) = delete;
+    ~Stopwatch() {
+      const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start_;
+      if (records_ != nullptr) records_->add_seconds(taken.count());
+    }
+
+   private:
+    Records* records_;
+    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  };
+
+  /// `expect` would need no copy, but could not confirm a suspect.
+  bool save_output() noexcept {
+    const BlasMatrix& c = product_.c;
+    const bool is_by_columns = c.row_stride == 1 && c.rows > 1;
+    const BlasMatrix lines = is_by_columns ? c.transposed() : c;
+    const auto size = static_cast<std::size_t>(size_bytes(c.dtype));
+    const auto bytes = static_cast<std::size_t>(c.rows * c.columns) * size;
+    if (bytes > saved_bytes_) {
+      saved_.reset(static_cast<std::byte*>(std::malloc(bytes)));
+      saved_bytes_ = saved_ ? bytes : 0;
+      if (!saved_) return false;
+    }
+    const std::int64_t run = lines.column_stride == 1 ? lines.columns : 1;
+    std::byte* next = saved_.get();
+    for (std::int64_t line = 0; line < lines.rows; ++line) {
+      for (std::int64_t first = 0; first < lines.columns; first += run)
+        next = std::copy_n(lines.at(line, first), static_cast<std::size_t>(run) * size, next);
+    }
+    before_ = {saved_.get(), c.dtype, lines.rows, lines.columns, lines.columns, 1};
+    if (is_by_columns) before_ = before_.transposed();
+    return true;
+  }
+
+  Report judge() {
+    detail::TakenCall call(monitor_, routine_->layer, routine_->layer, context_);
+    const BlasProduct& p = product_;
+    if (p.alpha.imag() != 0 || p.beta.imag() != 0) {
+      return p.c.dtype == DType::kComplex64 ? judge_complex<float>(call)
+                                            : judge_complex<double>(call);
+    }
+    const bool is_plain = p.alpha == 1.0 && p.beta == 0.0;
+    const detail::Reading reading = {
+        is_plain
+            ? mm(p.a.operand(), p.b.operand())
+            : addmm(p.beta == 0.0 ? view(&kZero, p.c.dtype, {}) : before_.tensor(), p.a.operand(),
+                    p.b.operand(), {.alpha = p.alpha.real(), .beta = p.beta.real()}),
+        p.c.tensor(), arithmetic_};
+    return conclude(call, reading, call.attempt(reading));
+  }
+
+  template <class Real>
+  Report judge_complex(detail::TakenCall& call) {
+    ComplexScalars<std::complex<Real>> scalars(product_, before_);
+    detail::Reading reading = {scalars.whole(), product_.c.tensor(), arithmetic_};
+    Report report = call.attempt(reading);
+    if (report.verdict != Verdict::kFail) return conclude(call, reading, report);
+    BlasMatrix column = product_.c;
+    column.columns = 1;
+    std::optional<Report> doubt;
+    for (std::int64_t j = 0; j < product_.c.columns; ++j) {
+      column.data = product_.c.at(0, j);
+      // The terms are in an order that no kernel has, and are rounded once more.
+      reading = {scalars.column(j), column.tensor(), arithmetic_, Bound::kWorstCase};
+      report = call.attempt(reading);
+      if (report.verdict == Verdict::kFail) return conclude(call, reading, report);
+      if (!report.ok()) doubt = report;
+    }
+    return doubt ? *doubt : conclude(call, reading, report);
+  }
+
+  Report conclude(detail::TakenCall& call, const detail::Reading& reading, const Report& report) {
+    if (report.verdict == Verdict::kFail) return call.conclude(reading).report;
+    call.conclude(report, product_.multiply_adds());
+    return report;
+  }
+
+  void leave_out(std::string_view reason) noexcept {
+    record({.name = {},
+            .unchecked_multiply_adds = product_.multiply_adds(),
+            .unchecked_reason = std::string(reason)});
+  }
+
+  void record(const Report& report) {
+    LayerCounters call = {.name = {}, .checked = report.status.ok() ? 1 : 0};
+    if (report.status.ok()) call.worst_margin = report.margin;
+    call.failed = report.verdict == Verdict::kFail ? 1 : 0;
+    if (report.verdict == Verdict::kInconclusive) {
+      call.inconclusive = 1;
+      const std::string text = to_string(report);
+      call.inconclusive_reason = text.substr(0, text.find('\n'));
+    }
+    if (!report.status.ok()) {
+      call.errors = 1;
+      call.last_error = report.status.message();
+      call.unchecked_multiply_adds = product_.multiply_adds();
+    }
+    record(std::move(call));
+  }
+
+  void record(LayerCounters call) noexcept {
+    call.multiply_adds = product_.multiply_adds();
+    if (routine_->shared != nullptr) routine_->shared->add(call);
+  }
+
+  static constexpr std::complex<double> kZero = 0;
+
+  Monitor monitor_{usable_monitor_options()};
+  Context context_;
+  Records* records_ = Records::of_this_process();
+  std::array<Routine, 8> routines_;
+
+  BlasProduct product_;
+  Routine* routine_ = nullptr;
+  bool is_taken_ = false;
+  Arithmetic arithmetic_;
+  BlasMatrix before_;
+  std::unique_ptr<std::byte, void (*)(void*)> saved_{nullptr, std::free};
+  std::size_t saved_bytes_ = 0;
+};
+
+}  // namespace matcheck::preload
