@@ -48,7 +48,7 @@ target_compile_features(matcheck_header_only INTERFACE cxx_std_20)
 target_link_libraries(matcheck_header_only INTERFACE fmt::fmt-header-only)
 
 set(matcheck_sources ${PROJECT_SOURCE_DIR}/src/matcheck.cpp ${PROJECT_SOURCE_DIR}/src/test_kit.cpp)
-add_library(matcheck ${matcheck_sources} src/c_api/c_api.cpp)
+add_library(matcheck ${matcheck_sources} src/c_api/c_api.cpp src/c_api/monitor.cpp)
 add_library(matcheck::matcheck ALIAS matcheck)
 set_target_properties(
   matcheck
@@ -96,7 +96,26 @@ else()
           "(Debian and Ubuntu: nlohmann-json3-dev)")
   set_target_properties(matcheck PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
+
+# It is linked from the static library's objects, so it costs no compiling.
+if(MATCHECK_INSTALL AND NOT BUILD_SHARED_LIBS)
+  add_library(matcheck_shared SHARED $<TARGET_OBJECTS:matcheck>)
+  add_library(matcheck::shared ALIAS matcheck_shared)
+  set_target_properties(matcheck_shared PROPERTIES OUTPUT_NAME matcheck EXPORT_NAME shared LINKER_LANGUAGE CXX
+                                                   INSTALL_RPATH_USE_LINK_PATH ON)
+  foreach(property VERSION SOVERSION INTERFACE_INCLUDE_DIRECTORIES INTERFACE_COMPILE_FEATURES
+                   INTERFACE_COMPILE_DEFINITIONS)
+    get_target_property(value matcheck ${property})
+    set_property(TARGET matcheck_shared PROPERTY ${property} ${value})
+  endforeach()
+  target_link_libraries(matcheck_shared PRIVATE $<$<BOOL:${MATCHECK_HAS_HIGHWAY}>:hwy::hwy>)
+endif()
+
 include(cmake/devices.cmake)
+foreach(device ${MATCHECK_DEVICES})
+  target_sources(matcheck_${device} PRIVATE src/c_api/${device}.cpp)
+  set_source_files_properties(src/c_api/${device}.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endforeach()
 include(src/preload/preload.cmake OPTIONAL)
 
 if(MATCHECK_INSTALL)

@@ -135,7 +135,14 @@ endif()
 if(TARGET matcheck::opencl)
   add_test(NAME opencl.with_f64 COMMAND matcheck_selftest --backend opencl)
   add_test(NAME opencl.without_f64 COMMAND matcheck_selftest --backend opencl --without-f64 --filter f32)
-  set_tests_properties(opencl.with_f64 opencl.without_f64 PROPERTIES LABELS opencl)
+  add_executable(matcheck_runtime_opencl_tests runtime/opencl_test.cpp)
+  target_compile_options(matcheck_runtime_opencl_tests PRIVATE -O0)
+  target_compile_definitions(matcheck_runtime_opencl_tests PRIVATE CL_TARGET_OPENCL_VERSION=120)
+  target_link_libraries(matcheck_runtime_opencl_tests PRIVATE matcheck_checks matcheck::opencl OpenCL::OpenCL
+                                                              fmt::fmt-header-only)
+  matcheck_add_warnings(matcheck_runtime_opencl_tests)
+  add_test(NAME opencl.runtime COMMAND matcheck_runtime_opencl_tests --gtest_brief=1)
+  set_tests_properties(opencl.with_f64 opencl.without_f64 opencl.runtime PROPERTIES LABELS opencl)
 endif()
 add_test(NAME selftest.missing_backend
          COMMAND sh -c "\"$0\" --backend ascend; echo exit code $?" $<TARGET_FILE:matcheck_selftest>)
@@ -151,10 +158,13 @@ add_test(NAME include_order COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOUR
 add_test(NAME released_programs.unchanged COMMAND sha256sum --check --quiet tests/released_programs.sha256
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
-# The consumer projects build it for real; this entry is for clang-tidy.
-add_library(matcheck_consumer OBJECT EXCLUDE_FROM_ALL consumers/consumer.cpp)
-target_link_libraries(matcheck_consumer PRIVATE matcheck::matcheck)
-matcheck_add_warnings(matcheck_consumer)
+if(TARGET matcheck::shared)
+  add_executable(matcheck_shared_consumer consumers/consumer.cpp)
+  target_compile_options(matcheck_shared_consumer PRIVATE -O0)
+  target_link_libraries(matcheck_shared_consumer PRIVATE matcheck::shared)
+  matcheck_add_warnings(matcheck_shared_consumer)
+  add_test(NAME shared_library COMMAND matcheck_shared_consumer $<IF:$<BOOL:${MATCHECK_HAS_HIGHWAY}>,simd,reference>)
+endif()
 
 add_test(NAME python.missing_package
          COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B ${PROJECT_BINARY_DIR}/consumers/no_highway

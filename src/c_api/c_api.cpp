@@ -1,68 +1,31 @@
 #include "matcheck/c_api.h"
 
-#include <algorithm>
 #include <new>
-#include <string_view>
-#include <utility>
 
+#include "c_api/answers.h"
 #include "c_api/arguments.h"
+#include "matcheck/args/check_args.h"
+#include "matcheck/compare/asum.h"
 
 namespace mc = matcheck;
+using mc::detail::answer;
+using mc::detail::answer_with;
+using mc::detail::BorrowedContext;
 using mc::detail::CArguments;
 
 namespace {
 
-/// Clears the report and enters the verdict. A report too small to hold one makes it an error.
-matcheck_verdict answer(mc::Verdict verdict, mc::StatusCode code, std::string_view message,
-                        matcheck_report* report) noexcept {
-  if (report == nullptr) return static_cast<matcheck_verdict>(verdict);
-  if (report->struct_size < sizeof(matcheck_report)) return MATCHECK_ERROR;
-  const std::size_t size = report->struct_size;
-  *report = {};
-  report->struct_size = size;
-  report->verdict = static_cast<std::int32_t>(verdict);
-  report->status_code = static_cast<std::int32_t>(code);
-  message.copy(report->message, sizeof(report->message) - 1);
-  return static_cast<matcheck_verdict>(verdict);
+template <class Options>
+Options probe_of(const mc::VerifyOptions& all) noexcept {
+  return {.groups = all.groups, .seed = all.seed};
 }
 
-matcheck_verdict answer(const mc::Status& status, matcheck_report* report) noexcept {
-  return answer(status.ok() ? mc::Verdict::kPass : mc::Verdict::kError, status.code(),
-                status.message(), report);
+/// Calls `check` with the output as a view, plain or quantised.
+template <class Check>
+auto with_output(const mc::Operand& output, const Check& check) noexcept {
+  const mc::detail::OperandState& state = output.detail_state();
+  return state.quantized ? check(mc::QuantizedView(*state.quantized)) : check(state.tensor);
 }
-
-/// Calls `fill(*report)` if the check ran and there is a report.
-template <class Report, class Fill>
-matcheck_verdict answer(const Report& result, matcheck_report* report, const Fill& fill) noexcept {
-  if (!result.status.ok()) return answer(result.status, report);
-  const bool needs_text = report != nullptr && !result.ok();
-  const matcheck_verdict verdict =
-      answer(result.verdict, mc::StatusCode::kOk, needs_text ? to_string(result) : "", report);
-  if (report != nullptr && verdict != MATCHECK_ERROR) fill(*report);
-  return verdict;
-}
-
-matcheck_finding to_c(const mc::Finding& finding) noexcept {
-  matcheck_finding result = {static_cast<std::int32_t>(finding.kind),
-                             finding.index.rank(),
-                             {},
-                             finding.got,
-                             finding.expected,
-                             finding.allowed};
-  std::copy(finding.index.begin(), finding.index.end(), result.index);
-  return result;
-}
-
-/// The caller's context, or one for this call.
-class BorrowedContext {
- public:
-  explicit BorrowedContext(matcheck_context* given) noexcept : given_(given) {}
-  mc::Context& get() noexcept { return given_ != nullptr ? given_->context : own_; }
-
- private:
-  matcheck_context* given_;
-  mc::Context own_;
-};
 
 }  // namespace
 
@@ -74,22 +37,32 @@ matcheck_verdict matcheck_prepare(int32_t kind, const matcheck_tensor* tensor,
                                   const matcheck_options* options, matcheck_context* context,
                                   matcheck_weights** weights, matcheck_report* report) {
   CArguments arguments("matcheck_prepare");
-  arguments.require(weights != nullptr, "weights is null; expected a pointer");
-  if (weights != nullptr) *weights = nullptr;
-  const bool is_linear = arguments.kind(kind) == mc::OperationKind::kLinear;
-  const mc::TensorView matrix = arguments.tensor("tensor", tensor);
-  const mc::VerifyOptions all = arguments.options(options);
-  if (weights == nullptr || !arguments.status().ok()) return answer(arguments.status(), report);
+  if (!arguments.is_given("weights", weights)) return answer(arguments.status(), report);
+  const mc::OperationKind own = arguments.kind(kind);
+  arguments.require(own < mc::OperationKind::kConvolution,
+                    "kind is {}; expected a matrix product, or matcheck_prepare_convolution",
+                    name_of(own));
+  const mc::Operand matrix = arguments.operand("tensor", tensor);
+  const auto probe = probe_of<mc::PrepareOptions>(arguments.options(options));
+  return answer_with(weights, arguments.status(), report, [&] {
+    BorrowedContext borrowed(context);
+    return own == mc::OperationKind::kLinear ? prepare_linear(matrix, probe, borrowed.get())
+                                             : prepare_mm(matrix, probe, borrowed.get());
+  });
+}
 
-  const mc::PrepareOptions probe = {.groups = all.groups, .seed = all.seed};
-  BorrowedContext borrowed(context);
-  mc::Result<mc::PreparedWeights> prepared = is_linear
-                                                 ? prepare_linear(matrix, probe, borrowed.get())
-                                                 : prepare_mm(matrix, probe, borrowed.get());
-  if (answer(prepared.status(), report) != MATCHECK_PASS) return MATCHECK_ERROR;
-  *weights = new (std::nothrow) matcheck_weights{*std::move(prepared)};
-  if (*weights != nullptr) return MATCHECK_PASS;
-  return answer({mc::StatusCode::kOutOfMemory, "matcheck_prepare: out of memory"}, report);
+matcheck_verdict matcheck_prepare_convolution(const matcheck_tensor* tensor,
+                                              const matcheck_convolution* convolution,
+                                              const matcheck_options* options,
+                                              matcheck_context* context, matcheck_weights** weights,
+                                              matcheck_report* report) {
+  CArguments arguments("matcheck_prepare_convolution");
+  const mc::Operand weight = arguments.operand("tensor", tensor);
+  const mc::ConvolutionOptions layout = arguments.options(convolution);
+  const auto probe = probe_of<mc::PrepareOptions>(arguments.options(options));
+  return answer_with(weights, arguments.status(), report, [&] {
+    return prepare_convolution(weight, layout, probe, BorrowedContext(context).get());
+  });
 }
 
 void matcheck_weights_detach(matcheck_weights* weights) {
@@ -103,26 +76,48 @@ matcheck_verdict matcheck_verify(const matcheck_operation* operation, const matc
                                  matcheck_report* report) {
   CArguments arguments("matcheck_verify");
   const mc::Operation product = arguments.operation(operation);
-  const mc::TensorView c = arguments.tensor("output", output);
+  const mc::Operand c = arguments.operand("output", output);
   const mc::VerifyOptions settings = arguments.options(options);
   if (!arguments.status().ok()) return answer(arguments.status(), report);
-
-  const mc::Report result = verify(product, c, settings, BorrowedContext(context).get());
-  return answer(result, report, [&](matcheck_report& filled) {
-    filled.finding_count = result.finding_count;
-    std::transform(result.findings.begin(), result.findings.end(), filled.findings, to_c);
-    filled.detectable_error = result.detectable_error;
-    filled.output_rms = result.output_rms;
-    filled.margin = result.margin;
-  });
+  const auto check = [&](const auto& view) {
+    return verify(product, view, settings, BorrowedContext(context).get());
+  };
+  return answer(with_output(c, check), report);
 }
+
+matcheck_verdict matcheck_expect(const matcheck_operation* operation,
+                                 const matcheck_options* options, matcheck_context* context,
+                                 matcheck_expectation** expectation, matcheck_report* report) {
+  CArguments arguments("matcheck_expect");
+  const mc::Operation product = arguments.operation(operation);
+  const auto probe = probe_of<mc::ExpectOptions>(arguments.options(options));
+  return answer_with(expectation, arguments.status(), report,
+                     [&] { return expect(product, probe, BorrowedContext(context).get()); });
+}
+
+matcheck_verdict matcheck_verify_expectation(const matcheck_expectation* expectation,
+                                             const matcheck_tensor* output,
+                                             const matcheck_options* options,
+                                             matcheck_context* context, matcheck_report* report) {
+  CArguments arguments("matcheck_verify_expectation");
+  arguments.is_given("expectation", expectation);
+  const mc::TensorView c = arguments.tensor("output", output);
+  const mc::VerifyOptions settings = arguments.options(options);
+  if (expectation == nullptr || !arguments.status().ok()) return answer(arguments.status(), report);
+  return answer(verify(expectation->expectation, c, settings, BorrowedContext(context).get()),
+                report);
+}
+
+void matcheck_expectation_destroy(matcheck_expectation* expectation) { delete expectation; }
 
 matcheck_verdict matcheck_check_args(const matcheck_operation* operation,
                                      const matcheck_tensor* output, matcheck_report* report) {
   CArguments arguments("matcheck_check_args");
   const mc::Operation product = arguments.operation(operation);
-  const mc::TensorView c = arguments.tensor("output", output);
-  return answer(arguments.status().ok() ? check_args(product, c) : arguments.status(), report);
+  const mc::Operand c = arguments.operand("output", output);
+  if (!arguments.status().ok()) return answer(arguments.status(), report);
+  return answer(with_output(c, [&](const auto& view) { return check_args(product, view); }),
+                report);
 }
 
 matcheck_verdict matcheck_compare(const matcheck_tensor* output, const matcheck_tensor* reference,
@@ -141,8 +136,8 @@ matcheck_verdict matcheck_compare(const matcheck_tensor* output, const matcheck_
     if (result.ok() || !result.worst_element) return;
     const mc::ComparedElement& worst = *result.worst_element;
     filled.finding_count = 1;
-    filled.findings[0] =
-        to_c({mc::FindingKind::kElement, worst.index, worst.got.real, worst.expected.real});
+    filled.findings[0] = mc::detail::to_c(
+        {mc::FindingKind::kElement, worst.index, worst.got.real, worst.expected.real});
   });
 }
 

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+import torch
 
+import matcheck.torch
 from matcheck._cli.main import main
 
 # Written in the first version of the format. Every release must replay them as they are.
@@ -89,3 +91,11 @@ def test_cut_and_foreign_files_are_named(replay, altered, tmp_path):
     assert refuses(altered(call="[" * 100_000), "damaged")
     assert refuses(altered({"b": np.ones((24, 31), np.float32)}), "description of b")
     assert refuses(altered({"b": np.ones((24, 32), np.int32)}), "tensor b")
+
+
+def test_a_bad_evidence_directory_is_refused():
+    model = torch.nn.Linear(4, 4)
+    with pytest.raises(ValueError, match="evidence_directory cannot be used"):
+        matcheck.torch.watch(model, evidence_directory=FLIPPED_BIT / "below")
+    with pytest.raises(TypeError, match="evidence_directory is 3; expected a path"):
+        matcheck.torch.watch(model, evidence_directory=3)
