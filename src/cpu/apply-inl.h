@@ -77,27 +77,32 @@ HWY_INLINE void store_totals(const ApplyJob& job, int band, std::int64_t row, co
   job.row_norms[row] = total(kRowSquares);
 }
 
-/// How far ahead `prefetch_table` asks, in floats.
-inline constexpr std::int64_t kPrefetchedDepth = 4 * ChecksumTable::kBlockDepth;
-
+/// Shorter slices keep more rows in flight from memory, but spend more on their totals. On Zen 5
+/// this depth is a tenth faster than twice as much, and than half as much in 16 bits.
 template <class T>
-HWY_INLINE void prefetch_table(const T* block) {
-  constexpr int kBlockBytes = ChecksumTable::kBlockValues * sizeof(T);
-  constexpr int kAheadBytes = kPrefetchedDepth * (kBandGroups + 1) * sizeof(float);
+inline constexpr std::int64_t kSliceDepth = 1024 / sizeof(T);  // 9 KiB of the table
+
+/// Asks for one of kParts parts of the block that lies `depth` ahead.
+template <int kParts, class T>
+HWY_INLINE void prefetch_table(const T* block, std::int64_t depth, std::int64_t part) {
+  constexpr std::int64_t kPartBytes = ChecksumTable::kBlockValues * sizeof(T) / kParts;
   const AdjacentLoader<DTypeOf<T>::value, T> start = {0};
-  unrolled<kBlockBytes / 64>([&](int line) MATCHECK_SIMD_LAMBDA {
-    start.prefetch(reinterpret_cast<const std::byte*>(block), kAheadBytes + 64 * line);
+  const std::int64_t ahead_bytes = depth * (kBandGroups + 1) * std::int64_t{sizeof(T)};
+  unrolled<kPartBytes / 64>([&](std::int64_t line) MATCHECK_SIMD_LAMBDA {
+    start.prefetch(reinterpret_cast<const std::byte*>(block),
+                   ahead_bytes + part * kPartBytes + 64 * line);
   });
 }
 
 /// Adds the columns [first, end) of kRowsInRegisters rows to their totals. `ahead_bytes` leads from
 /// a row to what is read next.
 template <DType kType, int kGroups, class T>
-HWY_INLINE void apply_slice(const Matrix& a, std::int64_t row, std::int64_t first, std::int64_t end,
-                            const T* table, double scale, std::int64_t ahead_bytes,
-                            Vector<T> (*row_totals)[kTotals<kGroups>]) {
+HWY_INLINE void apply_slice(const ApplyJob& job, std::int64_t row, std::int64_t first,
+                            std::int64_t end, const T* table, double scale,
+                            std::int64_t ahead_bytes, Vector<T> (*row_totals)[kTotals<kGroups>]) {
   constexpr std::int64_t kDepth = ChecksumTable::kBlockDepth;
   const Tag<T> d;
+  const Matrix& a = job.a;
   const std::byte* lines[kRowsInRegisters<kGroups>];
   Vector<T> totals[kRowsInRegisters<kGroups>][kTotals<kGroups>];
   unrolled<kRowsInRegisters<kGroups>>([&](int r) MATCHECK_SIMD_LAMBDA {
@@ -116,10 +121,16 @@ HWY_INLINE void apply_slice(const Matrix& a, std::int64_t row, std::int64_t firs
   if (scale == 1 && a.column_stride_bytes == size_bytes(kType)) {
     for (const T* block = table + ChecksumTable::position(0, k); k + kDepth <= end;
          k += kDepth, block += ChecksumTable::kBlockValues) {
-      // The product that came before has pushed the table out of the caches.
-      if (kGroups > 1 && row == 0 && k + kPrefetchedDepth < a.columns) prefetch_table(block);
+      // The product that came before has pushed the table out of the caches. The first pass over a
+      // slice waits for it, so the next three, which do not, fetch the slice that follows.
+      if (const std::int64_t pass = row / kRowsInRegisters<kGroups>; kGroups > 1 && pass <= 3) {
+        constexpr std::int64_t kNear = kSliceDepth<T> / 4;
+        if (pass == 0 && k + kNear < a.columns) prefetch_table<1>(block, kNear, 0);
+        if (pass > 0 && end < a.columns) prefetch_table<3>(block, kSliceDepth<T>, pass - 1);
+      }
+      const std::int64_t shift = job.shift_of(k);
       unrolled<kDepth / kLanes<T>>([&](int v) MATCHECK_SIMD_LAMBDA {
-        const AdjacentLoader<kType, T> load = {(k + v * kLanes<T>)*size_bytes(kType)};
+        const AdjacentLoader<kType, T> load = {(k + v * kLanes<T>)*size_bytes(kType) + shift};
         if (v * kLanes<T> * size_bytes(kType) % 64 == 0) {
           unrolled<kRowsInRegisters<kGroups>>(
               [&](int r) MATCHECK_SIMD_LAMBDA { load.prefetch(lines[r], ahead_bytes); });
@@ -132,7 +143,8 @@ HWY_INLINE void apply_slice(const Matrix& a, std::int64_t row, std::int64_t firs
                             [&](std::int64_t column, const auto& load) MATCHECK_SIMD_LAMBDA {
                               add(table + ChecksumTable::position(0, column),
                                   [&](const std::byte* line) MATCHECK_SIMD_LAMBDA {
-                                    return hn::Mul(load(line), hn::Set(d, static_cast<T>(scale)));
+                                    return hn::Mul(load(line + job.shift_of(column)),
+                                                   hn::Set(d, static_cast<T>(scale)));
                                   });
                             });
   unrolled<kRowsInRegisters<kGroups>>([&](int r) MATCHECK_SIMD_LAMBDA {
@@ -146,11 +158,11 @@ HWY_INLINE void apply_slice(const Matrix& a, std::int64_t row, std::int64_t firs
 template <DType kType, int kGroups, class T = SumOf<kType>>
 void apply_by_row(const ApplyJob& job, double scale) {
   constexpr int kTileRows = 8;
-  // Shorter slices keep more rows in flight from memory, but spend more on their totals. On Zen 5
-  // this depth is a tenth faster than twice as much, and than half as much in 16 bits.
-  constexpr std::int64_t kSliceDepth = 1024 / sizeof(T);  // 9 KiB of the table
-  constexpr std::int64_t kAhead = 2 * kSliceDepth;
+  constexpr std::int64_t kAhead = 2 * kSliceDepth<T>;
   const Matrix& a = job.a;
+  // With each slice of a few rows, as much as memory delivers in that time beside A.
+  constexpr std::size_t kUpcomingBytes = 1024;
+  std::size_t fetched = 0;
 
   for (std::int64_t tile = 0; tile < a.rows; tile += kTileRows) {
     const int rows = static_cast<int>(std::min<std::int64_t>(kTileRows, a.rows - tile));
@@ -159,15 +171,19 @@ void apply_by_row(const ApplyJob& job, double scale) {
           static_cast<const T*>(job.table.values) + band * job.table.band_values();
       Vector<T> totals[kTileRows][kTotals<kGroups>];
       for (std::int64_t slice = 0, end = -1; end < a.columns; slice = end) {
-        end = std::min(slice + kSliceDepth, a.columns);
+        end = std::min(slice + kSliceDepth<T>, a.columns);
         // At the end of its row, a prefetch goes on in the same row of the next tile.
         const std::int64_t ahead_bytes =
             slice + kAhead < a.columns
                 ? kAhead * size_bytes(kType)
                 : kTileRows * a.row_stride_bytes + (kAhead - a.columns) * size_bytes(kType);
         for (int first = 0; first < rows; first += kRowsInRegisters<kGroups>) {
-          apply_slice<kType, kGroups>(a, tile + first, slice, end, table, scale, ahead_bytes,
+          apply_slice<kType, kGroups>(job, tile + first, slice, end, table, scale, ahead_bytes,
                                       totals + first);
+          for (const std::size_t most = std::min(fetched + kUpcomingBytes, job.upcoming.size());
+               fetched < most; fetched += 64) {
+            __builtin_prefetch(&job.upcoming[fetched], 0, 2);
+          }
         }
       }
       for (int r = 0; r < rows; ++r) {
@@ -204,6 +220,11 @@ void apply_by_column(const ApplyJob& job, double scale) {
       for (std::int64_t first = 0; first < columns.rows; first += kColumns) {
         const std::int64_t count = std::min(kColumns, columns.rows - first);
         const T* const block = table + ChecksumTable::position(0, first);
+        const std::byte* lines[kColumns];
+        for (std::int64_t c = 0; c < count; ++c) {
+          lines[c] = static_cast<const std::byte*>(columns.base) +
+                     (columns.take_rows(first + c, 1).offset_bytes + job.shift_of(first + c));
+        }
         for_each_vector<kType, T>(
             0, rows, kLanes<T>, columns.column_stride_bytes,
             [&](std::int64_t row, const auto& load) MATCHECK_SIMD_LAMBDA {
@@ -211,12 +232,11 @@ void apply_by_column(const ApplyJob& job, double scale) {
               unrolled<kTotals<kGroups>>([&](int t)
                                              MATCHECK_SIMD_LAMBDA { totals[t] = hn::Zero(d); });
               for (std::int64_t c = 0; c < count; ++c) {
-                const std::byte* const line = columns.at(first + c, 0);
-                load.prefetch(line, columns.row_stride_bytes, kColumns);
+                load.prefetch(lines[c], columns.row_stride_bytes, kColumns);
                 const auto table_line = [&](int index) MATCHECK_SIMD_LAMBDA {
                   return hn::Set(d, block[index * ChecksumTable::kBlockDepth + c]);
                 };
-                accumulate<kGroups>(hn::Mul(load(line), factor), table_line, totals);
+                accumulate<kGroups>(hn::Mul(load(lines[c]), factor), table_line, totals);
               }
               T* const stored = totals_of(row);
               unrolled<kTotals<kGroups>>([&](int t) MATCHECK_SIMD_LAMBDA {
@@ -237,8 +257,10 @@ void apply_by_column(const ApplyJob& job, double scale) {
 
 template <DType kType, int kGroups>
 void apply_as(const ApplyJob& job, double scale) {
-  return reads_by_column(job.a) ? apply_by_column<kType, kGroups>(job, scale)
-                                : apply_by_row<kType, kGroups>(job, scale);
+  const bool by_column =
+      job.column_shifts == nullptr ? reads_by_column(job.a) : !job.a.has_contiguous_rows();
+  return by_column ? apply_by_column<kType, kGroups>(job, scale)
+                   : apply_by_row<kType, kGroups>(job, scale);
 }
 
 inline void apply(const ApplyJob& job, double scale) {

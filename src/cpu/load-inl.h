@@ -123,6 +123,12 @@ template <DType kType, class T>
 struct GatherLoader {
   HWY_NOINLINE Vector<T> operator()(const std::byte* line) const {
     constexpr int kItemBytes = size_bytes(kType);
+    if constexpr (!HWY_MEM_OPS_MIGHT_FAULT && kType == DTypeOf<T>::value) {
+      if (stride_bytes == kItemBytes) {
+        return hn::MaskedLoad(hn::FirstN(Tag<T>(), static_cast<std::size_t>(count)), Tag<T>(),
+                              reinterpret_cast<const T*>(line + first * kItemBytes));
+      }
+    }
     alignas(64) std::array<std::byte, kLanes<T>* kItemBytes> packed = {};
     for (std::int64_t lane = 0; lane < count; ++lane) {
       std::memcpy(packed.data() + lane * kItemBytes, line + (first + lane) * stride_bytes,
@@ -166,6 +172,15 @@ HWY_INLINE void unrolled(const Body& body) {
 /// Marks a lambda in a kernel: it is built for the current target and always inlined.
 #undef MATCHECK_SIMD_LAMBDA
 #define MATCHECK_SIMD_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+/// On x86, GCC would load the vector again for each use, and loads are what a kernel runs out of.
+template <class V>
+HWY_INLINE V in_register(V vector) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(vector.raw));
+#endif
+  return vector;
+}
 
 template <class T>
 HWY_INLINE double sum_of_lanes(Vector<T> values) {

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -19,25 +20,6 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace matcheck::detail::HWY_NAMESPACE {
-
-/// Three vectors of partial sums hide the add latency.
-inline constexpr int kSumVectors = 3;
-
-struct RunningSums {
-  // GCC builds an implicit constructor for the wrong target on Arm.
-  HWY_INLINE RunningSums() : sum(hn::Zero(Tag<double>())), terms(sum), partials(sum) {}
-
-  HWY_INLINE void add(Vector<double> a, Vector<double> b) {
-    const auto term = hn::Mul(a, b);
-    sum = hn::Add(sum, term);
-    terms = hn::Add(terms, hn::Abs(term));
-    partials = hn::Add(partials, hn::Abs(sum));
-  }
-
-  Vector<double> sum;
-  Vector<double> terms;
-  Vector<double> partials;
-};
 
 /// Loads the first `count` values, which may be more than a vector holds.
 HWY_INLINE Vector<double> load_first(const double* values, std::int64_t count) {
@@ -53,51 +35,92 @@ HWY_INLINE void store_first(Vector<double> vector, double* values, std::int64_t 
   std::copy_n(lanes, count, values);
 }
 
-/// Vectors run along k, for one element at a time.
-template <DType kType>
-void recompute_by_column(const RecomputeJob& job) {
-  constexpr std::int64_t kWidth = kLanes<double>;
-  constexpr std::int64_t kStep = kSumVectors * kWidth;
+/// Vectors run along k, for kRows rows and kColumns columns at a time, which share their loads.
+template <DType kType, int kRows, int kColumns, bool kHasTerms>
+void recompute_along_depth(const RecomputeJob& job, std::int64_t row, std::int64_t column) {
+  constexpr int kCount = kRows * kColumns;
+  // Partial sums are looked at after this many terms in each lane.
+  constexpr std::int64_t kSteps = kHasTerms ? 4 : 8;
+  constexpr std::int64_t kStretch = kSteps * kLanes<double>;
   const Tag<double> d;
   const Matrix columns = job.b.transposed();
   const std::int64_t depth = job.b.rows;
-  const std::int64_t adjacent_depth = columns.has_contiguous_rows() ? depth / kStep * kStep : 0;
+  const double* const a = job.a + row * depth;
+  const std::byte* lines[kColumns];
+  unrolled<kColumns>([&](int c) { lines[c] = row_or_last(columns, column + c); });
+  Vector<double> sums[kCount];
+  Vector<double> terms[kCount];
+  Vector<double> partials[kCount];
+  unrolled<kCount>([&](int s)
+                       MATCHECK_SIMD_LAMBDA { sums[s] = terms[s] = partials[s] = hn::Zero(d); });
+  const auto add = [&](const auto& load_a, const auto& load_b) MATCHECK_SIMD_LAMBDA {
+    Vector<double> factors[kRows];
+    unrolled<kRows>([&](int r)
+                        MATCHECK_SIMD_LAMBDA { factors[r] = in_register(load_a(a + r * depth)); });
+    unrolled<kColumns>([&](int c) MATCHECK_SIMD_LAMBDA {
+      const auto b = load_b(lines[c]);
+      unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
+        const int s = r * kColumns + c;
+        sums[s] = hn::MulAdd(factors[r], b, sums[s]);
+        if (kHasTerms) terms[s] = hn::MulAdd(hn::Abs(factors[r]), hn::Abs(b), terms[s]);
+      });
+    });
+  };
 
-  for (std::int64_t column = 0; column < columns.rows; ++column) {
-    const std::byte* const line = columns.at(column, 0);
-    for (std::int64_t row = 0; row < job.a_rows; ++row) {
-      const double* const a = job.a + row * depth;
-      RunningSums sums[kSumVectors];
-      for (std::int64_t start = 0; start < adjacent_depth; start += kStep) {
-        unrolled<kSumVectors>([&](int v) MATCHECK_SIMD_LAMBDA {
-          const std::int64_t k = start + v * kWidth;
-          const AdjacentLoader<kType, double> load = {k * size_bytes(kType)};
-          load.prefetch(line, columns.row_stride_bytes);
-          sums[v].add(hn::LoadU(d, a + k), load(line));
-        });
-      }
-      for (std::int64_t start = adjacent_depth; start < depth; start += kStep) {
-        unrolled<kSumVectors>([&](int v) MATCHECK_SIMD_LAMBDA {
-          const std::int64_t k = start + v * kWidth;
-          if (k >= depth) return;
-          const GatherLoader<kType, double> load = {k, std::min(kWidth, depth - k),
-                                                    columns.column_stride_bytes};
-          const auto before = sums[v].partials;
-          sums[v].add(load_first(a + k, depth - k), load(line));
-          sums[v].partials = hn::IfThenElse(hn::FirstN(d, static_cast<std::size_t>(load.count)),
-                                            sums[v].partials, before);
-        });
-      }
-
-      const auto total = [&](Vector<double> RunningSums::*field) MATCHECK_SIMD_LAMBDA {
-        return sum_of_lanes<double>(
-            hn::Add(hn::Add(sums[0].*field, sums[1].*field), sums[2].*field));
-      };
-      const std::int64_t slot = row * job.result_stride + column;
-      job.sums[slot] = total(&RunningSums::sum);
-      job.term_sums[slot] = total(&RunningSums::terms);
-      job.partial_sums[slot] = total(&RunningSums::partials);
+  std::int64_t k = 0;
+  while (k + kStretch <= depth) {
+    for (std::int64_t bytes = 0; bytes < kStretch * size_bytes(kType); bytes += 64) {
+      const AdjacentLoader<kType, double> load = {k * size_bytes(kType) + bytes};
+      unrolled<kColumns>([&](int c) MATCHECK_SIMD_LAMBDA {
+        load.prefetch(lines[c], columns.row_stride_bytes, kColumns);
+      });
     }
+    for (const std::int64_t end = k + kStretch; k < end; k += kLanes<double>) {
+      add([&](const double* line) MATCHECK_SIMD_LAMBDA { return hn::LoadU(d, line + k); },
+          AdjacentLoader<kType, double>{k * size_bytes(kType)});
+    }
+    unrolled<kCount>(
+        [&](int s) MATCHECK_SIMD_LAMBDA { partials[s] = hn::Add(partials[s], hn::Abs(sums[s])); });
+  }
+  for_each_vector<kType, double>(
+      k, depth, kLanes<double>, size_bytes(kType),
+      [&](std::int64_t rest, const auto& load) MATCHECK_SIMD_LAMBDA {
+        add([&](const double* line)
+                MATCHECK_SIMD_LAMBDA { return load_first(line + rest, depth - rest); },
+            load);
+      });
+
+  unrolled<kCount>([&](int s) MATCHECK_SIMD_LAMBDA {
+    if (column + s % kColumns >= columns.rows) return;
+    const std::int64_t slot = (row + s / kColumns) * job.result_stride + column + s % kColumns;
+    job.sums[slot] = sum_of_lanes<double>(sums[s]);
+    const double size = std::abs(job.sums[slot]);
+    job.term_sums[slot] = kHasTerms ? sum_of_lanes<double>(terms[s]) : size;
+    // No partial sum is smaller than the next that was seen, less the terms between them.
+    const double seen = sum_of_lanes<double>(partials[s]);
+    const double unseen = kHasTerms ? (kSteps - 1) * (seen - job.term_sums[slot]) : 0;
+    job.partial_sums[slot] = std::max({size, seen, seen + unseen});
+  });
+}
+
+/// Requires contiguous columns of B.
+template <DType kType>
+void recompute_by_column(const RecomputeJob& job) {
+  // Every check of 16-bit floats comes here with its few samples. Other dtypes seldom do.
+  if constexpr (size_bytes(kType) == 2) {
+    if (job.may_skip_terms) {
+      for (std::int64_t column = 0; column < job.b.columns; column += 4) {
+        std::int64_t row = 0;
+        for (; row + 2 <= job.a_rows; row += 2)
+          recompute_along_depth<kType, 2, 4, false>(job, row, column);
+        if (row < job.a_rows) recompute_along_depth<kType, 1, 4, false>(job, row, column);
+      }
+      return;
+    }
+  }
+  for (std::int64_t column = 0; column < job.b.columns; column += 2) {
+    for (std::int64_t row = 0; row < job.a_rows; ++row)
+      recompute_along_depth<kType, 1, 2, true>(job, row, column);
   }
 }
 

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdlib>
 #include <cstring>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -164,6 +166,62 @@ TEST_P(Target, AppliesChecksums) {
   });
 }
 
+TEST_P(Target, AppliesChecksumsToOverlappingPatchesAsToGatheredOnes) {
+  for (int trial = 0; trial < 60 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    const DType dtype = random.pick({DType::kF32, DType::kF32, DType::kF64, DType::kBF16});
+    const Index item = size_bytes(dtype);
+    const bool is_channels_last = random.one_in(2);
+    detail::Patches patches = {.images = 2, .channels = random.pick<Index>({1, 3, 16})};
+    Index stride = is_channels_last ? patches.channels * item : item;
+    Index rows = patches.images;
+    for (detail::PatchAxis* const axis : {&patches.x, &patches.y, &patches.z}) {
+      const bool is_depth = axis == &patches.z;
+      const Index inputs = is_depth ? 1 + random.below(2) : 8 + random.below(9);
+      const Index step = random.pick<Index>({1, 1, 2});
+      const Index tap_step = random.pick<Index>({1, 1, 2, -1});
+      *axis = {inputs,
+               stride,
+               detail::ceil_div(inputs, step),
+               is_depth ? inputs : random.pick<Index>({1, 3, 3, 4}),
+               step,
+               tap_step,
+               -tap_step * random.below(3)};
+      stride *= inputs;
+      rows *= axis->outputs;
+    }
+    patches.channel_stride_bytes = is_channels_last ? item : stride;
+    patches.image_stride_bytes = is_channels_last ? stride : stride * patches.channels;
+    const Tensor input = normal_tensor(dtype, patches.images, patches.image_stride_bytes / item,
+                                       random, random.pick({1.0, 1.0, 1e30}));
+    patches.tensor = input.view();
+    Matrix a = Matrix::dense(dtype, rows, patches.columns());
+    a.bind(patches);
+    const Index first = random.below(9);
+    a = a.take_rows(first, rows - first - random.below(3));
+
+    const int groups = random.pick({1, 8});
+    const Tensor b = normal_tensor(dtype, a.columns, 8, random);
+    const Operand weights = *prepare_mm(b.view(), {.groups = groups});
+    const auto& table = weights.detail_state().checksums.front<detail::Checksums>().table;
+    // Small slots make several bands, and leave no room for the lines that they share.
+    Numbers slot = numbers(a.columns * random.pick<Index>({4, 16, 64}) + 400);
+    std::vector<Index> shifts(static_cast<std::size_t>(a.columns));
+    expect_agreement(share_for(dtype), [&](Queue& queue) {
+      detail::TileScratch& tiles = queue.stream().tiles;
+      tiles.slots = 1;
+      tiles.slot_values = std::ssize(slot);
+      tiles.slot_bytes = std::ssize(slot) * size_bytes(DType::kF64);
+      tiles.values = reinterpret_cast<std::byte*>(slot.data());
+      if (&queue.backend() != &detail::reference_backend) tiles.shifts = shifts.data();
+      std::vector results = {numbers(a.rows * groups), numbers(a.rows), numbers(a.rows)};
+      queue.apply({a, table, results[0].data(), results[1].data(), results[2].data()});
+      EXPECT_TRUE(queue.finish());
+      return results;
+    });
+  }
+}
+
 TEST_P(Target, Recomputes) {
   for_matrices([&](const Tensor& b) {
     const Tensor a = normal_tensor(DType::kF64, 1 + random.below(12), b.rows(), random);
@@ -182,6 +240,30 @@ TEST_P(Target, Recomputes) {
       return results;
     });
   });
+}
+
+TEST_P(Target, ShowsNonFiniteTermsThatItSkips) {
+  for (const DType dtype : {DType::kF16, DType::kBF16}) {
+    Tensor a = normal_tensor(DType::kF64, 3, 150, random);
+    Tensor b = normal_tensor(dtype, 7, 150, random);
+    a.set(0, 149, 0);
+    b.set(5, 149, std::numeric_limits<double>::infinity());
+    Numbers sums = numbers(21);
+    Numbers terms = numbers(21);
+    Numbers partials = numbers(21);
+    Queue queue(detail::simd_backend(), {});
+    queue.recompute({a.data<double>(), 3, matrix_of(b).transposed(), 7, sums.data(), terms.data(),
+                     partials.data(), true, true});
+    ASSERT_TRUE(queue.finish());
+    for (std::size_t slot = 0; slot < sums.size(); ++slot) {
+      const auto [row, column] = std::div(static_cast<int>(slot), 7);
+      double sum = 0;
+      for (Index k = 0; k < 150; ++k) sum += a.get(row, k) * b.get(column, k);
+      EXPECT_EQ(std::isfinite(terms[slot]), column != 5);
+      if (column == 5) continue;
+      EXPECT_NEAR(sums[slot], sum, 1e-12);
+    }
+  }
 }
 
 TEST_P(Target, SumsMagnitudes) {

@@ -79,6 +79,20 @@ TEST_P(Convolutions, TakeAnyStridesAndDtypes) {
   }
 }
 
+// Wrong sums would still pass, once their rows had been recomputed.
+TEST_P(Convolutions, ScreenOverlappingPatchesWithoutSuspects) {
+  for (const Format format : {Format::kChannelsFirst, Format::kChannelsLast}) {
+    for (const ConvolutionOptions& options : std::initializer_list<ConvolutionOptions>{
+             {.padding = {1}}, {.stride = {2}}, {.dilation = {2, 1}}, {.transposed = true}}) {
+      const Case inputs =
+          make_case(DType::kF32, {2, 16, 15, 17}, {16, 16, 3, 3}, options, random, format);
+      const Array output = convolve_with_onednn(inputs, format).value();
+      EXPECT_EQ(verify(inputs.operation(), output.view(), {}, context).suspect_rows, 0);
+      expect_only_right_output_to_pass(inputs, output);
+    }
+  }
+}
+
 TEST_P(Convolutions, TakeFiltersLongerThanATile) {
   for (const DType dtype : {DType::kF32, DType::kF64}) {
     const Case inputs = make_case(dtype, {1, 24'000, 3}, {2, 24'000, 3}, {.padding = {1}}, random);

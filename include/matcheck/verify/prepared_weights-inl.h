@@ -119,6 +119,7 @@ inline Result<PreparedWeights> prepare_parts(Preparation preparation, const Argu
       static_cast<Checksums&>(prepared) = checksums;
       if (parts.b.first.is_in_memory()) prepared.b = parts.b.at(part, geometry.batch);
       prepared.sentinels = copy.transposed();
+      if (part > 0) all[part - 1].precede(prepared);
     }
   });
   if (!block) return block.status();

@@ -70,12 +70,10 @@ def _view_torch(x: Any) -> _core.View:
     torch = sys.modules["torch"]
     if x.layout is not torch.strided or x.is_nested:
         raise TypeError("the tensor is sparse or nested; expected a dense one")
-    base = x._base
-    # The alias holds the storage even if the tensor is given another. PyTorch keeps a lazy
-    # conjugate or negation as a flag, which only a copy can show.
-    x = x.detach()
+    given = x
+    # PyTorch keeps a lazy conjugate or negation as a flag, which only a copy can show.
     if x.is_conj() or x.is_neg():
-        x = x.resolve_conj().resolve_neg()
+        x = x.detach().resolve_conj().resolve_neg()
     device, index, strip_columns = "cpu", 0, 0
     if x.is_cuda and torch.version.hip is None:
         device, index = "cuda", x.device.index
@@ -83,11 +81,15 @@ def _view_torch(x: Any) -> _core.View:
         if x.device.type != "npu":
             raise ValueError(f"the tensor is on {x.device}; expected cpu, NVIDIA's cuda or npu")
         device, index = "ascend", x.device.index
-        strip_columns = _npu_strip_columns(x, base)
-    # Meta tensors and freed shards have a shape but no memory.
-    address = x.data_ptr() if not x.is_meta and x.untyped_storage().nbytes() else 0
+        strip_columns = _npu_strip_columns(x, given._base)
+    # The view holds the storage, since the tensor may be given another. Meta tensors and freed
+    # shards have a shape but no memory.
+    storage = x.untyped_storage()
+    address = x.data_ptr() if not x.is_meta and storage.nbytes() else 0
     dtype = str(x.dtype).removeprefix("torch.")
-    return _core.view_address(x, address, dtype, x.shape, x.stride(), device, index, strip_columns)
+    return _core.view_address(
+        storage, address, dtype, x.shape, x.stride(), device, index, strip_columns
+    )
 
 
 def _npu_strip_columns(x: Any, base: Any) -> int:

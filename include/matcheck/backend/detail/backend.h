@@ -32,6 +32,7 @@ struct TileScratch {
         slot_values(std::max(kValues, slots > 1 ? k * Matrix::kLinePadding : k)),
         slot_bytes(slot_values * size_bytes(gathered == DType::kF64 ? DType::kF64 : DType::kF32)),
         values(arena.take<std::byte>(slots, slot_bytes)),
+        shifts(slots > 1 ? arena.take<std::int64_t>(k) : nullptr),
         sums(arena.take<double>(std::max(kLineLength, kLines * groups))),
         norms(arena.take<double>(std::max(kLineLength, kLines * groups))) {}
 
@@ -40,6 +41,8 @@ struct TileScratch {
   std::int64_t slot_values = 0;
   std::int64_t slot_bytes = 0;
   std::byte* values = nullptr;
+  /// Null, or room for an ApplyJob's `column_shifts`.
+  std::int64_t* shifts = nullptr;
   double* sums = nullptr;
   double* norms = nullptr;
 };

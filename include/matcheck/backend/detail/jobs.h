@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "matcheck/backend/detail/matrix.h"
 #include "matcheck/core/detail/memory.h"
@@ -167,6 +168,15 @@ struct ApplyJob {
   double* term_norms;
   double* row_norms;
   Batch batch = {};
+  /// For host kernels only: if set, column k of A lies this many bytes from where `a` says. Where
+  /// the rows of `a` are contiguous, the columns of each block of the table must share a shift.
+  const std::int64_t* column_shifts = nullptr;
+  /// Host memory that the next jobs read, which a kernel may bring into the cache as it works.
+  std::span<const std::byte> upcoming = {};
+
+  [[nodiscard]] std::int64_t shift_of(std::int64_t k) const noexcept {
+    return column_shifts == nullptr ? 0 : column_shifts[k];
+  }
 
   [[nodiscard]] ApplyJob take_rows(std::int64_t first, std::int64_t count) const noexcept {
     ApplyJob part = with_results_from(first);
@@ -205,6 +215,9 @@ struct RecomputeJob {
   double* partial_sums;
   /// Lets `term_sums` be the product of the factors' L2 norms, which halves the work.
   bool may_overstate_terms = false;
+  /// Lets `term_sums` be |sums|, which tells only whether the terms are finite. Not for f64
+  /// factors.
+  bool may_skip_terms = false;
 
   /// The job for `part`, which stands for columns of b from `first` on.
   [[nodiscard]] RecomputeJob with_columns(const Matrix& part, std::int64_t first) const noexcept {
@@ -215,7 +228,8 @@ struct RecomputeJob {
             sums + first,
             term_sums + first,
             partial_sums + first,
-            may_overstate_terms};
+            may_overstate_terms,
+            may_skip_terms};
   }
 };
 

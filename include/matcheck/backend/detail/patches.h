@@ -152,7 +152,7 @@ struct TapHits {
   std::int64_t step_bytes = 0;
 };
 
-/// Copies a window into a dense tile, a tap at a time.
+/// Copies a window into a tile, a tap at a time.
 template <std::int64_t kItemBytes>
 class PatchGatherer {
  public:
@@ -255,7 +255,9 @@ class PatchGatherer {
     };
     if (is_by_column_) {
       for (std::int64_t channel = 0; channel < strip.columns; ++channel) {
+        const std::int64_t later = std::min(channel + kChannelsAhead, strip.columns - 1);
         for (const Run& run : runs) {
+          prefetch(data + (run.offset_bytes + later * channel_bytes), run);
           copy(data + (run.offset_bytes + channel * channel_bytes), run.step_bytes,
                at(run.first, channel), run.step, run.count);
         }
@@ -275,6 +277,15 @@ class PatchGatherer {
     }
   }
 
+  /// Runs of one channel are too short for the hardware to foresee, and far from the next's.
+  static constexpr std::int64_t kChannelsAhead = 2;
+  static void prefetch(const std::byte* source, const Run& run) noexcept {
+    constexpr std::int64_t kLineBytes = 64;
+    const std::int64_t bytes = std::min((run.count - 1) * run.step_bytes, 8 * kLineBytes);
+    for (std::int64_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(source + at);
+    __builtin_prefetch(source + bytes);
+  }
+
   static void clear(std::byte* target, std::int64_t count) noexcept {
     // Most gaps are one element, which needs no call.
     std::memset(target, 0, kItemBytes);
@@ -287,7 +298,7 @@ class PatchGatherer {
     if (target_step == 1 && source_bytes == kItemBytes) {
       std::memcpy(target, source, static_cast<std::size_t>(count * kItemBytes));
     } else if (target_step == 1 && source_bytes == 2 * kItemBytes) {
-      // Compilers vectorise this, the usual stride.
+      // The usual stride, whose addresses then cost nothing.
       copy_each(source, 2 * kItemBytes, target, kItemBytes, count);
     } else {
       copy_each(source, source_bytes, target, target_step * kItemBytes, count);
@@ -314,31 +325,37 @@ class PatchGatherer {
   std::size_t gaps_ = 0;
 };
 
+/// Whether the input is read in longer runs along its channels than along its lines.
+inline bool runs_along_channels(const Patches& patches) noexcept {
+  return patches.channels >= Matrix::kLinePadding &&
+         std::abs(patches.channel_stride_bytes) <= std::abs(patches.x.stride_bytes);
+}
+
+/// The tile has the window's extents, and contiguous rows or columns.
+inline void gather_into(const Matrix& tile, const Patches& patches,
+                        const PatchWindow& window) noexcept {
+  switch (size_bytes(tile.dtype)) {
+    case 1:
+      return PatchGatherer<1>(patches, window, tile).run();
+    case 2:
+      return PatchGatherer<2>(patches, window, tile).run();
+    case 4:
+      return PatchGatherer<4>(patches, window, tile).run();
+    default:
+      return PatchGatherer<8>(patches, window, tile).run();
+  }
+}
+
 /// Copies a matrix of patches into `values`, in the order that reads the input in the longest runs.
 inline Matrix gather(const Matrix& x, std::byte* values) noexcept {
   const Patches& patches = x.patches();
   const PatchWindow window(x);
-  const bool runs_along_channels =
-      patches.channels >= Matrix::kLinePadding &&
-      std::abs(patches.channel_stride_bytes) <= std::abs(patches.x.stride_bytes);
-  const bool by_column = !runs_along_channels && window.row_step == 1 && patches.x.outputs > 1 &&
-                         window.rows >= Matrix::kLinePadding;
+  const bool by_column = !runs_along_channels(patches) && window.row_step == 1 &&
+                         patches.x.outputs > 1 && window.rows >= Matrix::kLinePadding;
   Matrix tile = by_column ? Matrix::dense(x.dtype, window.columns, window.rows).transposed()
                           : Matrix::dense(x.dtype, window.rows, window.columns);
   tile.base = values;
-  switch (size_bytes(x.dtype)) {
-    case 1:
-      PatchGatherer<1>(patches, window, tile).run();
-      break;
-    case 2:
-      PatchGatherer<2>(patches, window, tile).run();
-      break;
-    case 4:
-      PatchGatherer<4>(patches, window, tile).run();
-      break;
-    default:
-      PatchGatherer<8>(patches, window, tile).run();
-  }
+  gather_into(tile, patches, window);
   return window.is_turned ? tile.transposed() : tile;
 }
 

@@ -58,7 +58,7 @@ void apply_table(const ApplyJob& job, double scale) noexcept {
   std::fill_n(job.sums, job.a.rows * table.groups, 0.0);
   std::fill_n(job.term_norms, job.a.rows, 0.0);
   std::fill_n(job.row_norms, job.a.rows, 0.0);
-  for_each_element(job.a, [&](std::int64_t row, std::int64_t k, double value) {
+  const auto add = [&](std::int64_t row, std::int64_t k, double value) {
     const double a = opaque(value * scale);
     for (int g = 0; g < table.groups; ++g) {
       job.sums[row * table.groups + g] += a * static_cast<double>(values[table.sum_position(g, k)]);
@@ -67,7 +67,14 @@ void apply_table(const ApplyJob& job, double scale) noexcept {
     const double term = opaque(a * static_cast<double>(norm));
     job.term_norms[row] += term * term;
     job.row_norms[row] += a * a;
-  });
+  };
+  for (std::int64_t first = 0, end = 0; first < job.a.columns; first = end) {
+    while (end < job.a.columns && job.shift_of(end) == job.shift_of(first)) ++end;
+    Matrix part = job.a.take_columns(first, end - first);
+    part.offset_bytes += job.shift_of(first);
+    for_each_element(
+        part, [&](std::int64_t row, std::int64_t k, double value) { add(row, first + k, value); });
+  }
 }
 
 inline void apply(const ApplyJob& job, double scale) noexcept {

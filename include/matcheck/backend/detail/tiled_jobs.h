@@ -14,6 +14,7 @@
 #include "matcheck/backend/detail/complex_parts.h"
 #include "matcheck/backend/detail/dequantize.h"
 #include "matcheck/backend/detail/host_tasks.h"
+#include "matcheck/backend/detail/patch_phases.h"
 #include "matcheck/backend/detail/patch_surroundings.h"
 #include "matcheck/core/config.h"
 
@@ -64,11 +65,13 @@ class TiledJobs {
   }
 
   MATCHECK_RARE void apply(const ApplyJob& job) const noexcept {
+    if (job.a.source == Source::kPatches && tiles_.shifts != nullptr &&
+        (apply_to_phases(job, /*spans_lines=*/true) || apply_to_phases(job, /*spans_lines=*/false)))
+      return;
     for_each_band(job.a, [&](const Matrix& band, std::int64_t row) {
       ApplyJob part = job.with_results_from(row);
       part.a = band;
-      Stream serial = {.progress = stream_.progress};
-      backend_.apply(part, serial);
+      apply_serially(part);
     });
   }
 
@@ -98,6 +101,66 @@ class TiledJobs {
  private:
   static double joined_norm(double x, double y) noexcept {
     return is_finite(x) && is_finite(y) ? std::hypot(x, y) : max_magnitude(x, y);
+  }
+
+  void apply_serially(const ApplyJob& job) const noexcept {
+    Stream serial = {.progress = stream_.progress};
+    backend_.apply(job, serial);
+  }
+
+  /// Does the job and returns true if its rows are adjacent patches that overlap, and a slot has
+  /// room for more new rows than the last band's tile shares with the next.
+  [[nodiscard]] bool apply_to_phases(const ApplyJob& job, bool spans_lines) const noexcept {
+    constexpr std::int64_t kVector = Matrix::kLinePadding;
+    const PatchWindow window(job.a);
+    const PatchPhases phases(job.a.patches(), spans_lines);
+    const Patches& patches = phases.patches();
+    const std::int64_t reach = phases.reach();
+    if (reach == 0 || window.row_step != 1 || window.rows < std::max(reach, kVector)) return false;
+
+    // A slot holds a tile, and before it the results of its rows.
+    const DType dtype = job.a.dtype;
+    const int groups = job.table.groups;
+    const std::int64_t result_bytes = (groups + 2) * size_bytes(DType::kF64);
+    const std::int64_t fitting =
+        tiles_.slot_bytes / (patches.columns() * size_bytes(dtype) + result_bytes);
+    const std::int64_t band_rows = (fitting - reach) / kVector * kVector;
+    if (band_rows < reach) return false;
+    const std::int64_t start = phases.row_for(window.first_row);
+    const std::int64_t rows = phases.row_for(window.first_row + window.rows - 1) + 1 - start;
+    const std::int64_t tile_rows = std::min(rows, band_rows) + reach;
+    Matrix layout =
+        runs_along_channels(patches) && patches.channels % ChecksumTable::kBlockDepth == 0
+            ? Matrix::dense(dtype, tile_rows, patches.columns())
+            : Matrix::dense(dtype, patches.columns(), tile_rows).transposed();
+    layout.offset_bytes = band_rows * result_bytes;
+    phases.write_shifts(layout, tiles_.shifts);
+
+    in_slots(rows, band_rows, [&](std::int64_t first, std::int64_t count, std::byte* slot) {
+      Matrix source =
+          Matrix::dense(dtype, 0, patches.columns()).take_rows(start + first, count + reach);
+      source.bind(patches);
+      Matrix tile = layout.take_rows(0, source.rows);
+      tile.base = slot;
+      gather_into(tile, patches, PatchWindow(source));
+      auto* const results = reinterpret_cast<double*>(slot);
+      const ApplyJob part = {.a = tile.take_rows(0, count).take_columns(0, job.a.columns),
+                             .table = job.table,
+                             .sums = results + 2 * count,
+                             .term_norms = results,
+                             .row_norms = results + count,
+                             .column_shifts = tiles_.shifts};
+      apply_serially(part);
+      phases.for_each_run(start + first, count,
+                          [&](std::int64_t done, std::int64_t row, std::int64_t run) {
+                            const ApplyJob from = part.with_results_from(done);
+                            const ApplyJob to = job.with_results_from(row - window.first_row);
+                            std::copy_n(from.sums, run * groups, to.sums);
+                            std::copy_n(from.term_norms, run, to.term_norms);
+                            std::copy_n(from.row_norms, run, to.row_norms);
+                          });
+    });
+    return true;
   }
 
   /// Projects a tile, and adds its results to the job's from `slot` on, `step` apart.
@@ -175,35 +238,42 @@ class TiledJobs {
       const Matrix strip = x.take_columns(column, std::min(columns, x.columns - column));
       for (std::int64_t row = 0; row < x.rows && !stream_.is_interrupted(); row += rows) {
         const Matrix tile = strip.take_rows(row, std::min(rows, x.rows - row));
-        visit(load(tile), row, column);
+        visit(load(tile, tiles_.values), row, column);
       }
     }
   }
 
-  /// Calls `visit(band, row)` for bands of whole rows, each of which has k elements, from as many
-  /// threads as there are slots.
+  /// Calls `visit(band, row)` for bands of whole rows, each of which has k elements.
   template <class Visit>
   void for_each_band(const Matrix& x, const Visit& visit) const noexcept {
     std::int64_t rows =
         std::max<std::int64_t>(tiles_.slot_values / std::max<std::int64_t>(x.columns, 1), 1);
     if (rows > Matrix::kLinePadding) rows -= rows % Matrix::kLinePadding;
+    in_slots(x.rows, rows, [&](std::int64_t first, std::int64_t count, std::byte* slot) {
+      visit(load(x.take_rows(first, count), slot), first);
+    });
+  }
+
+  /// Calls `visit(first, count, slot)` for bands that cover [0, total), from as many threads as
+  /// there are slots.
+  template <class Visit>
+  void in_slots(std::int64_t total, std::int64_t band, const Visit& visit) const noexcept {
     // A task takes the first free slot, so that one thread alone keeps to one, and to its cache.
     std::array<std::atomic<bool>, TileScratch::kMostSlots> is_taken = {};
-    in_tasks(x.rows, round_up(ceil_div(x.rows, tiles_.slots), rows), stream_,
+    in_tasks(total, round_up(ceil_div(total, tiles_.slots), band), stream_,
              [&](std::int64_t first, std::int64_t count) {
                std::size_t slot = 0;
                while (is_taken[slot].exchange(true, std::memory_order_acquire)) ++slot;
                for (std::int64_t done = 0; done < count && !stream_.is_interrupted();
-                    done += rows) {
-                 const Matrix band = x.take_rows(first + done, std::min(rows, count - done));
-                 visit(load(band, static_cast<std::int64_t>(slot)), first + done);
+                    done += band) {
+                 visit(first + done, std::min(band, count - done),
+                       tiles_.values + static_cast<std::int64_t>(slot) * tiles_.slot_bytes);
                }
                is_taken[slot].store(false, std::memory_order_release);
              });
   }
 
-  [[nodiscard]] Matrix load(const Matrix& x, std::int64_t slot = 0) const noexcept {
-    std::byte* const values = tiles_.values + slot * tiles_.slot_bytes;
+  [[nodiscard]] Matrix load(const Matrix& x, std::byte* values) const noexcept {
     if (x.source == Source::kComplex) return gather_parts(x, values);
     return x.is_quantized() ? dequantize(x, kernels_, reinterpret_cast<float*>(values))
                             : gather(x, values);

@@ -79,8 +79,18 @@ class Confirmer {
     return has_finished;
   }
 
+  /// As `for_each_tile`, for samples, which do not count as progress. Where the output's rounding
+  /// is most of their allowance, they seldom need their terms.
+  template <class Visit>
+  [[nodiscard]] bool for_each_sample_tile(const Block& block, const Visit& visit) noexcept {
+    may_overstate_terms_ = is_sampling_ = judge_.precision().has_coarse_output() && !needs_terms_;
+    const bool has_finished = for_each_tile(block, visit, /*is_progress=*/false);
+    may_overstate_terms_ = is_sampling_ = false;
+    return has_finished;
+  }
+
   /// Loads each tile of the block in turn and calls `visit(tile)`, which returns false on a
-  /// failure. Samples do not count as progress.
+  /// failure.
   template <class Visit>
   [[nodiscard]] bool for_each_tile(const Block& block, const Visit& visit,
                                    bool is_progress = true) noexcept {
@@ -214,7 +224,8 @@ class Confirmer {
                               scratch_[ConfirmScratch::kSums],
                               terms,
                               partials,
-                              may_overstate_terms_};
+                              may_overstate_terms_,
+                              may_overstate_terms_ && is_sampling_};
     queue_.recompute(job);
     if (!queue_.finish()) return false;
     if (shrinks_a_ || judge_.precision().product.input != DType::kF64) return true;
@@ -335,6 +346,8 @@ class Confirmer {
       (judge_.precision().depth() < 256 || judge_.precision().product.input == DType::kF64 ||
        judge_.bound().depends_on_terms());
   bool may_overstate_terms_ = false;
+  /// Samples state no limit, so they need no upper bound on their terms either.
+  bool is_sampling_ = false;
   double per_depth_ = 1 / std::max(judge_.precision().depth(), 1.0);
   bool shrinks_a_ = false;
   /// Each row of A is its copy times 2 to this power.

@@ -77,6 +77,19 @@ class ElementJudge {
                                 std::min(summation, coarse_share() * least_peak));
   }
 
+  /// The judgement on an element whose error storing alone explains, as most are in 16 bits. Its
+  /// allowance is only a low estimate.
+  [[nodiscard]] std::optional<Judgement> judge_by_storage(const Element& element) const noexcept {
+    const Scalars scalars = precision().product.scalars;
+    const double expected =
+        opaque(opaque(scalars.alpha * element.sum) + opaque(scalars.beta * element.bias));
+    const double error = std::abs(element.got - expected);
+    if (element.step != 0 || !is_finite(element.step + element.offset_terms) ||
+        !is_plainly_right(element, {.result = std::abs(expected)}, error, /*share=*/0))
+      return std::nullopt;
+    return Judgement{.is_right = true, .expected = expected, .error = error, .allowance = {error}};
+  }
+
   /// Settles most elements from the backend's numbers alone. An element is cleared if it needs at
   /// most `share` of the summation's allowance; if nothing comes back, ask `judge_fully`. That
   /// might still clear one that seems too coarse, which matters no more if `has_doubt` already.

@@ -35,19 +35,16 @@ class Sampler {
       samples.b = prepared->sentinels;
       samples.b_offsets = prepared->sentinel_offsets.data();
     }
-    return confirmer_.for_each_tile(
-        samples,
-        [&](const Block& tile) {
-          confirmer_.weigh_parts(evidence);
-          // One wrong sentinel widens the screen as parts would, so it must be found here.
-          if (can_recompute_) evidence.narrow(confirmer_.element_judge().bound());
-          for (std::int64_t row = 0; row < tile.c.rows; ++row, ++sampled_rows_) {
-            if (!judge_row(row, tile.c.columns, rows[static_cast<std::int64_t>(sampled_rows_)]))
-              return false;
-          }
-          return true;
-        },
-        /*is_progress=*/false);
+    return confirmer_.for_each_sample_tile(samples, [&](const Block& tile) {
+      confirmer_.weigh_parts(evidence);
+      // One wrong sentinel widens the screen as parts would, so it must be found here.
+      if (can_recompute_) evidence.narrow(confirmer_.element_judge().bound());
+      for (std::int64_t row = 0; row < tile.c.rows; ++row, ++sampled_rows_) {
+        if (!judge_row(row, tile.c.columns, rows[static_cast<std::int64_t>(sampled_rows_)]))
+          return false;
+      }
+      return true;
+    });
   }
 
   /// How much noisier than the plan's model this kernel is on this data. Constant, sorted and
@@ -68,8 +65,9 @@ class Sampler {
     const double offsets = sums_.offset_terms(row) / sums_.coefficients.largest_norm;
     double squares = 0;
     for (std::int64_t column = 0; column < count; ++column) {
-      const std::optional<Judgement> judgement =
-          confirmer_.judge(tile_row, column, 1, !can_recompute_);
+      const Element element = confirmer_.element(tile_row, column);
+      std::optional<Judgement> judgement = confirmer_.element_judge().judge_by_storage(element);
+      if (!judgement) judgement = confirmer_.judge(tile_row, column, 1, !can_recompute_);
       if (!judgement) return false;
       if (can_recompute_ && judgement->is_wrong()) {
         sums_.output.is_suspect[row] = true;  // B itself decides, and tells changed weights apart.
@@ -77,7 +75,6 @@ class Sampler {
       }
       confirmer_.record(tile_row, column, *judgement);
       if (judgement->error == 0) continue;
-      const Element element = confirmer_.element(tile_row, column);
       const double bias = sums_.scalars.beta * element.bias;
       const double product = std::abs(judgement->expected - bias);
       const double ratio = opaque(

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "matcheck/args/operand.h"
@@ -120,6 +121,14 @@ struct DeviceChecksums {
 /// The block that prepared weights share starts with one of these for each of their matrices. Its
 /// pointers lead further into that block.
 struct PreparedChecksums : Checksums {
+  /// Sets `upcoming`. Sentinels of wider dtypes are seldom read.
+  void precede(const Checksums& next) noexcept {
+    const void* const start =
+        size_bytes(sentinels.dtype) <= 2 ? sentinels.base : next.coefficients.values;
+    upcoming = {static_cast<const std::byte*>(start),
+                static_cast<const std::byte*>(next.table.values) + next.table.bytes()};
+  }
+
   /// The weights as [k, n], and the memory that they span.
   Matrix b;
   const void* b_start = nullptr;
@@ -127,6 +136,9 @@ struct PreparedChecksums : Checksums {
   /// A copy of the sentinel columns, and for a quantised B each one's largest offset.
   Matrix sentinels;
   std::array<double, kMaxSentinels> sentinel_offsets = {};
+  /// Where another matrix follows: what a check reads from the end of this table to that of the
+  /// next.
+  std::span<const std::byte> upcoming;
   /// The backend that made the table. A device's lasts only for a call, so it is known by name.
   Backend* host_backend = nullptr;
   std::string_view backend_name;

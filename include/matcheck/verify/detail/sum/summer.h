@@ -142,6 +142,7 @@ class Summer {
         rows_of(problem_.a, panel), checksums(0).table, expected.sums,
         expected.term_norms,        expected.row_norms, store_.batch_of(panel, problem_.a)};
     job.batch.checksum_stride_bytes = encoded_at_once() > 1 ? encoding_bytes_ : 0;
+    if (prepared_ != nullptr) job.upcoming = prepared_->upcoming;
     for (std::int64_t index = 0; expected.row_offsets != nullptr && index < panel.products;
          ++index) {
       find_offsets(queue, job.take_matrix(index).a, expected.row_offsets + index * panel.rows,
