@@ -76,7 +76,8 @@ target_compile_options(matcheck_api_tests PRIVATE -Og)
 target_compile_definitions(
   matcheck_api_tests PUBLIC MATCHECK_TENSOR_CORE_RECORDS="${MATCHECK_TENSOR_CORE_RECORDS}")
 target_include_directories(matcheck_api_tests SYSTEM PRIVATE ${MATCHECK_DLPACK_INCLUDE_DIR})
-target_link_libraries(matcheck_api_tests PUBLIC matcheck_conformance matcheck_library_kernels matcheck_checks)
+target_link_libraries(matcheck_api_tests PUBLIC matcheck_conformance matcheck_library_kernels matcheck_checks
+                                         PRIVATE fmt::fmt-header-only)
 matcheck_add_warnings(matcheck_api_tests)
 
 # Runs a GoogleTest program as a few ctest tests, since a process for each case would take minutes.
@@ -123,6 +124,7 @@ endif()
 
 if(MATCHECK_TEST_INTEGRATIONS)
   add_subdirectory(integrations)
+  set_source_files_properties(${matcheck_evidence_source} DIRECTORY integrations PROPERTIES COMPILE_OPTIONS -O0)
 endif()
 if(TARGET matcheck::ascend)
   add_subdirectory(ascend)

@@ -2,6 +2,8 @@
 
 // Turns the C interface's structs into the library's types.
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstring>
 #include <optional>
@@ -56,8 +58,9 @@ class CArguments {
   template <class Struct>
   Struct read(std::string_view name, const Struct* x) noexcept {
     Struct copy = {};
+    constexpr std::array kSizes = {kFirstSize<Struct>, sizeof(Struct)};
     if (is_given(name, x) &&
-        require(x->struct_size == sizeof(Struct) || x->struct_size == kFirstSize<Struct>,
+        require(std::count(kSizes.begin(), kSizes.end(), x->struct_size) > 0,
                 "{} has struct_size {}; expected {}, from this release's _INIT macro", name,
                 x->struct_size, sizeof(Struct))) {
       std::memcpy(&copy, x, x->struct_size);

@@ -166,11 +166,8 @@ inline Json json_of_report(const Report& report) {
   return json;
 }
 
-/// Returns whether the JSON has the form that json_of gives. Null and absent members keep their
-/// defaults, so that old files outlive new fields.
 template <class T>
-bool assign(const Json& json, T& value) {
-  if (json.is_null()) return true;
+bool assign_scalar(const Json& json, T& value) {
   if constexpr (std::is_enum_v<T>) {
     if (!json.is_string()) return false;
     const auto* const name =
@@ -191,9 +188,20 @@ bool assign(const Json& json, T& value) {
     if (!json.is_number() && json != "nan" && json != "inf" && json != "-inf") return false;
     value = json.is_number() ? json.get<double>()
                              : std::strtod(json.get_ref<const std::string&>().c_str(), nullptr);
-  } else if constexpr (std::is_same_v<T, std::string>) {
+  } else {
     if (!json.is_string()) return false;
     value = json.get<std::string>();
+  }
+  return true;
+}
+
+/// Returns whether the JSON has the form that json_of gives. Null and absent members keep their
+/// defaults, so that old files outlive new fields.
+template <class T>
+bool assign(const Json& json, T& value) {
+  if (json.is_null()) return true;
+  if constexpr (std::is_scalar_v<T> || std::is_same_v<T, std::string>) {
+    return assign_scalar(json, value);
   } else if constexpr (std::is_same_v<T, Window>) {
     Shape pair;
     if (!assign(json, pair) || pair.rank() != 2) return false;

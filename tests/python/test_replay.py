@@ -64,6 +64,14 @@ def test_the_tensors_are_ordinary_and_decide_the_verdict(replay, altered):
     assert replay(altered({"a": np.full_like(x["a"], np.nan)}))[0] == 3
 
 
+def test_what_the_screen_misses_is_recomputed(replay, altered):
+    x = safetensors.numpy.load_file(FLIPPED_BIT)
+    with safetensors.safe_open(FLIPPED_BIT, "np") as file:
+        call = file.metadata()["call"].replace('"random"', '"row_sum"')
+    reversed_columns = (x["a"] @ x["b"].T + x["bias"])[:, ::-1].copy()
+    assert replay(altered({"output": reversed_columns}, call=call))[0] == 1
+
+
 def test_text_from_the_file_cannot_drive_the_terminal(replay, altered):
     _, out, _ = replay(altered(layer="a\x1b[2J\nb", report='{"text": "\\u001b[2J"}'))
     assert "\x1b" not in out

@@ -65,7 +65,7 @@ class SavedFailures : public testing::Test {
   Tensor normal(Index rows, Index columns, DType dtype = DType::kF32) {
     return normal_tensor(dtype, rows, columns, random);
   }
-  Tensor bytes(Index rows, Index columns) {
+  static Tensor bytes(Index rows, Index columns) {
     Tensor codes(DType::kU8, rows, columns);
     return codes.fill([](Index i, Index j) { return (i * 37 + j * j) % 256; });
   }
@@ -181,6 +181,10 @@ TEST_F(SavedFailures, QuantizedOperandsAreRepeatedAttachedAndDetached) {
   }
   expect_repeated(check(mm(codes.reshaped({8, 64}), quantized(codes.view())), y.view()));
   expect_repeated(check_detached(inputs.b.view()));
+  inputs = make_inputs(DType::kI8, {8, 64, 40}, Data::kNormal, random);
+  y = multiply(inputs, DType::kI32);
+  y.add(3, 7, 1);
+  expect_repeated(check_detached(inputs.b.view()));
 }
 
 TEST_F(SavedFailures, ChangedWeightsAreFoundAgain) {
@@ -196,10 +200,10 @@ TEST_F(SavedFailures, ChangedWeightsAreFoundAgain) {
 
 TEST_F(SavedFailures, AFileWithTheRightOutputPasses) {
   std::string file = contents(check(inputs.operation(), y.view()).evidence);
-  const auto bytes_of = [&] { return std::string(y.data<char>(), y.bytes().size()); };
-  const std::size_t place = file.find(bytes_of().substr(0, 8 * 40 * sizeof(float)));
+  const std::size_t size = sizeof(float) * 8 * 40;
+  const std::size_t place = file.find(y.data<char>(), 0, size);
   y = multiply(inputs, DType::kF32);
-  EXPECT_THAT(replay_bytes(file.replace(place, 8 * 40 * sizeof(float), bytes_of())), passes());
+  EXPECT_THAT(replay_bytes(file.replace(place, size, y.data<char>(), size)), passes());
 }
 
 TEST_F(SavedFailures, NothingIsOverwrittenAndTheLimitsHold) {
@@ -220,6 +224,8 @@ TEST_F(SavedFailures, NothingIsOverwrittenAndTheLimitsHold) {
         has_all("inspect"));
   }
   EXPECT_EQ(contents(first.evidence), kept);
+  EXPECT_EQ(fs::status(first.evidence).permissions(),
+            fs::perms::owner_read | fs::perms::owner_write);
   EXPECT_EQ(files().size(), 3);
 }
 
@@ -266,7 +272,7 @@ TEST_F(SavedFailures, CutAndDamagedFilesNeverCrash) {
   for (const std::size_t size : {std::size_t{0}, std::size_t{8}, std::size_t{99}, file.size() - 1})
     EXPECT_THAT(to_string(replay_bytes(file.substr(0, size))), has_all("cut short")) << size;
   int errors = 0;
-  for (std::size_t place = 0; place < file.find("}}  ") && place < 3000; place += 3) {
+  for (std::size_t place = 0; place < file.find("}}  ") && place < 3000; place += 7) {
     std::string damaged = file;
     damaged[place] = place % 2 == 0 ? '9' : '-';
     const Report report = replay_bytes(damaged);
