@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "cpu/load-inl.h"
 #include "matcheck/backend/detail/host_backend.h"
@@ -77,22 +78,30 @@ HWY_INLINE void store_totals(const ApplyJob& job, int band, std::int64_t row, co
   job.row_norms[row] = total(kRowSquares);
 }
 
-/// Shorter slices keep more rows in flight from memory, but spend more on their totals. On Zen 5
-/// this depth is a tenth faster than twice as much, and than half as much in 16 bits.
-template <class T>
-inline constexpr std::int64_t kSliceDepth = 1024 / sizeof(T);  // 9 KiB of the table
+/// How far ahead `prefetch_table` asks, in floats.
+inline constexpr std::int64_t kPrefetchedDepth = 4 * ChecksumTable::kBlockDepth;
 
-/// Asks for one of kParts parts of the block that lies `depth` ahead.
-template <int kParts, class T>
-HWY_INLINE void prefetch_table(const T* block, std::int64_t depth, std::int64_t part) {
-  constexpr std::int64_t kPartBytes = ChecksumTable::kBlockValues * sizeof(T) / kParts;
+template <class T>
+HWY_INLINE void prefetch_table(const T* block) {
+  constexpr int kBlockBytes = ChecksumTable::kBlockValues * sizeof(T);
+  constexpr int kAheadBytes = kPrefetchedDepth * (kBandGroups + 1) * sizeof(float);
   const AdjacentLoader<DTypeOf<T>::value, T> start = {0};
-  const std::int64_t ahead_bytes = depth * (kBandGroups + 1) * std::int64_t{sizeof(T)};
-  unrolled<kPartBytes / 64>([&](std::int64_t line) MATCHECK_SIMD_LAMBDA {
-    start.prefetch(reinterpret_cast<const std::byte*>(block),
-                   ahead_bytes + part * kPartBytes + 64 * line);
+  unrolled<kBlockBytes / 64>([&](int line) MATCHECK_SIMD_LAMBDA {
+    start.prefetch(reinterpret_cast<const std::byte*>(block), kAheadBytes + 64 * line);
   });
 }
+
+/// Asks for bytes that are read later, a few at a time.
+struct Lookahead {
+  HWY_INLINE void fetch(std::size_t count) {
+    for (const std::size_t end = std::min(fetched + count, bytes.size()); fetched < end;
+         fetched += 64)
+      __builtin_prefetch(&bytes[fetched], 0, 2);
+  }
+
+  std::span<const std::byte> bytes;
+  std::size_t fetched = 0;
+};
 
 /// Adds the columns [first, end) of kRowsInRegisters rows to their totals. `ahead_bytes` leads from
 /// a row to what is read next.
@@ -121,13 +130,8 @@ HWY_INLINE void apply_slice(const ApplyJob& job, std::int64_t row, std::int64_t 
   if (scale == 1 && a.column_stride_bytes == size_bytes(kType)) {
     for (const T* block = table + ChecksumTable::position(0, k); k + kDepth <= end;
          k += kDepth, block += ChecksumTable::kBlockValues) {
-      // The product that came before has pushed the table out of the caches. The first pass over a
-      // slice waits for it, so the next three, which do not, fetch the slice that follows.
-      if (const std::int64_t pass = row / kRowsInRegisters<kGroups>; kGroups > 1 && pass <= 3) {
-        constexpr std::int64_t kNear = kSliceDepth<T> / 4;
-        if (pass == 0 && k + kNear < a.columns) prefetch_table<1>(block, kNear, 0);
-        if (pass > 0 && end < a.columns) prefetch_table<3>(block, kSliceDepth<T>, pass - 1);
-      }
+      // The product that came before has pushed the table out of the caches.
+      if (kGroups > 1 && row == 0 && k + kPrefetchedDepth < a.columns) prefetch_table(block);
       const std::int64_t shift = job.shift_of(k);
       unrolled<kDepth / kLanes<T>>([&](int v) MATCHECK_SIMD_LAMBDA {
         const AdjacentLoader<kType, T> load = {(k + v * kLanes<T>)*size_bytes(kType) + shift};
@@ -158,11 +162,14 @@ HWY_INLINE void apply_slice(const ApplyJob& job, std::int64_t row, std::int64_t 
 template <DType kType, int kGroups, class T = SumOf<kType>>
 void apply_by_row(const ApplyJob& job, double scale) {
   constexpr int kTileRows = 8;
-  constexpr std::int64_t kAhead = 2 * kSliceDepth<T>;
+  // Shorter slices keep more rows in flight from memory, but spend more on their totals. On Zen 5
+  // this depth is a tenth faster than twice as much, and than half as much in 16 bits.
+  constexpr std::int64_t kSliceDepth = 1024 / sizeof(T);  // 9 KiB of the table
+  constexpr std::int64_t kAhead = 2 * kSliceDepth;
   const Matrix& a = job.a;
   // With each slice of a few rows, as much as memory delivers in that time beside A.
   constexpr std::size_t kUpcomingBytes = 1024;
-  std::size_t fetched = 0;
+  Lookahead upcoming = {job.upcoming};
 
   for (std::int64_t tile = 0; tile < a.rows; tile += kTileRows) {
     const int rows = static_cast<int>(std::min<std::int64_t>(kTileRows, a.rows - tile));
@@ -171,19 +178,26 @@ void apply_by_row(const ApplyJob& job, double scale) {
           static_cast<const T*>(job.table.values) + band * job.table.band_values();
       Vector<T> totals[kTileRows][kTotals<kGroups>];
       for (std::int64_t slice = 0, end = -1; end < a.columns; slice = end) {
-        end = std::min(slice + kSliceDepth<T>, a.columns);
+        end = std::min(slice + kSliceDepth, a.columns);
         // At the end of its row, a prefetch goes on in the same row of the next tile.
         const std::int64_t ahead_bytes =
             slice + kAhead < a.columns
                 ? kAhead * size_bytes(kType)
                 : kTileRows * a.row_stride_bytes + (kAhead - a.columns) * size_bytes(kType);
+        // The first tile would wait for each slice of the table, and the others find it cached.
+        const std::int64_t next =
+            kGroups > 1 && tile == 0 ? std::min(kSliceDepth, a.columns - end) : 0;
+        Lookahead next_slice = {
+            next == 0
+                ? std::span<const std::byte>()
+                : std::as_bytes(std::span(table + ChecksumTable::position(0, end),
+                                          static_cast<std::size_t>(next * (kBandGroups + 1))))};
         for (int first = 0; first < rows; first += kRowsInRegisters<kGroups>) {
+          if (first > 0)
+            next_slice.fetch(next_slice.bytes.size() / (kTileRows / kRowsInRegisters<kGroups> - 1));
           apply_slice<kType, kGroups>(job, tile + first, slice, end, table, scale, ahead_bytes,
                                       totals + first);
-          for (const std::size_t most = std::min(fetched + kUpcomingBytes, job.upcoming.size());
-               fetched < most; fetched += 64) {
-            __builtin_prefetch(&job.upcoming[fetched], 0, 2);
-          }
+          upcoming.fetch(kUpcomingBytes);
         }
       }
       for (int r = 0; r < rows; ++r) {

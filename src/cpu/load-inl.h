@@ -85,6 +85,14 @@ HWY_INLINE hn::Vec<D> load_adjacent(D lanes, const std::byte* address) {
     return hn::PromoteTo(lanes, hn::PromoteTo(ints, load_as<Stored>(lanes, address)));
   } else if constexpr (std::is_same_v<T, double>) {
     return hn::PromoteTo(lanes, load_adjacent<kType>(hn::Rebind<float, D>(), address));
+  } else if constexpr (kType == DType::kBF16 && hn::MaxLanes(D()) == 8) {
+    // One shuffle, in place of a widening and a shift.
+    alignas(32) static constexpr std::uint32_t kPlaces[8] = {0x01008080, 0x03028080, 0x05048080,
+                                                             0x07068080, 0x09088080, 0x0b0a8080,
+                                                             0x0d0c8080, 0x0f0e8080};
+    const hn::RebindToUnsigned<D> words;
+    const auto both = hn::LoadDup128(words, reinterpret_cast<const std::uint32_t*>(address));
+    return hn::BitCast(lanes, hn::TableLookupBytesOr0(both, hn::Load(words, kPlaces)));
   } else if constexpr (kType == DType::kBF16) {
     const auto bits = hn::PromoteTo(ints, load_as<std::uint16_t>(lanes, address));
     return hn::BitCast(lanes, hn::ShiftLeft<16>(bits));

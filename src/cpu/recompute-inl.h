@@ -336,12 +336,14 @@ inline void recompute(const RecomputeJob& job) {
 
 template <DType kType>
 void fetch_rows(const Matrix& x, double* values) {
-  for (std::int64_t row = 0; row < x.rows; ++row) {
-    for_each_vector<kType, double>(
-        0, x.columns, kLanes<double>, x.column_stride_bytes,
-        [&](std::int64_t column, const auto& load) MATCHECK_SIMD_LAMBDA {
-          store_first(load(x.at(row, 0)), values + row * x.columns + column, x.columns - column);
-        });
+  // Copies, since the compiler must assume that vectors are stored over the matrix.
+  const std::int64_t columns = x.columns;
+  for (std::int64_t row = 0; row < x.rows; ++row, values += columns) {
+    const std::byte* const line = x.at(row, 0);
+    for_each_vector<kType, double>(0, columns, kLanes<double>, x.column_stride_bytes,
+                                   [&](std::int64_t column, const auto& load) MATCHECK_SIMD_LAMBDA {
+                                     store_first(load(line), values + column, columns - column);
+                                   });
   }
 }
 
