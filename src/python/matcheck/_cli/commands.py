@@ -82,8 +82,9 @@ def replay(flags: Namespace) -> ReplayReport:
         lines.append(f"the file has only these rows of the call: {list(evidence.rows)}")
     if not report.text.startswith(evidence.recorded):
         lines += map(printable, f"recorded as: {evidence.recorded}".split("\n"))
+    fields: dict[str, Any] = vars(report) | {"text": "\n".join(lines)}
     return ReplayReport(
-        **vars(report) | {"text": "\n".join(lines)},
+        **fields,
         layer=evidence.layer,
         recorded=evidence.recorded,
         rows=evidence.rows,
