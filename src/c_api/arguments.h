@@ -51,7 +51,8 @@ class CArguments {
     return condition;
   }
   bool is_given(std::string_view name, const void* pointer) noexcept {
-    return require(pointer != nullptr, "{} is null; expected a pointer", name);
+    require(pointer != nullptr, "{} is null; expected a pointer", name);
+    return pointer != nullptr;
   }
 
   /// All zeros on a failure. A larger struct may ask for what this release lacks.

@@ -92,8 +92,7 @@ matcheck_verdict matcheck_monitor_add(matcheck_monitor* monitor, const char* nam
                                       matcheck_context* context, matcheck_layer** layer,
                                       matcheck_report* report) {
   CArguments arguments("matcheck_monitor_add");
-  arguments.is_given("layer", layer);
-  if (layer == nullptr) return answer(arguments.status(), report);
+  if (!arguments.is_given("layer", layer)) return answer(arguments.status(), report);
   *layer = nullptr;
   if (!arguments.is_given("monitor", monitor) || !arguments.is_given("name", name))
     return answer(arguments.status(), report);
