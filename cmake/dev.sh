@@ -126,6 +126,7 @@ case $command in
     ;;
   python)
     need libblas-test libblas3 libopenblas-dev
+    fetch_numpy_wheels
     install_wheel
     "$python" -P -m pytest --quiet "$@"
     ;;

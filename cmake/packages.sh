@@ -48,6 +48,14 @@ fetch_python() {
   "$python" -m pip install --quiet --root-user-action=ignore -r tests/python/requirements.txt
 }
 
+# Puts the wheels of NumPy and SciPy there, which have their own OpenBLAS.
+fetch_numpy_wheels() {
+  fetch_python
+  [[ -e build/packages/wheels/scipy ]] ||
+    "$python" -m pip install --quiet --root-user-action=ignore --only-binary=:all: \
+      --target build/packages/wheels numpy scipy
+}
+
 # Puts llama.cpp and SmolLM2 there. conda-forge's ggml is built for SSE3, and so repacks nothing.
 # Its libllama and programs get one that is compiled for this processor, from the same interface.
 fetch_llama() {

@@ -1,5 +1,6 @@
 // SmolLM2 through llama.h, with repacking and flash attention on.
 
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -48,6 +49,7 @@ class Llama : public testing::Test {
       auto& self = *static_cast<Llama*>(erased);
       if (is_asking) self.before(*node);
       if (!is_asking) ++self.splits;
+      if (!is_asking) self.after(*node);
       return GgmlMonitor::callback(node, is_asking, &*self.checker);
     };
     adjust(params);
@@ -85,6 +87,7 @@ class Llama : public testing::Test {
 
   bool knows_file = true;
   std::function<void(ggml_tensor&)> before = [](ggml_tensor&) {};
+  std::function<void(ggml_tensor&)> after = before;
   std::function<void(llama_context_params&)> adjust = [](llama_context_params&) {};
   std::int64_t splits = 0;
   std::vector<Inspection> failures;
@@ -110,11 +113,24 @@ TEST_P(EachType, PassesAndLeavesTheLogitsAlone) {
   EXPECT_EQ(session->logits(), logits);
 }
 
-TEST_F(Llama, PassesAt2048Tokens) {
+TEST_F(Llama, PassesAndShowsFaultsAt2048Tokens) {
   start(model_path("Q4_0"), /*threads=*/2);
   generate(2048, 18);
   expect_all_passed(21 * kNodes);
   EXPECT_LT(layer("__fattn__-0").checked_share, 0.12);
+
+  // Each head's output is doubled, then zero, and then NaN.
+  for (const float factor : {2.0F, 0.0F, std::nanf("")}) {
+    for (int block = 0; block < 30; block += 3) {
+      after = [&](ggml_tensor& node) {
+        if (node.name != "__fattn__-" + std::to_string(block)) return;
+        for (float& value : std::span(static_cast<float*>(node.data), 576)) value *= factor;
+      };
+      failures.clear();
+      ASSERT_TRUE(session->decode({1}));
+      EXPECT_EQ(failures.size(), 1) << factor << " in block " << block;
+    }
+  }
 }
 
 TEST_F(Llama, PassesWithoutFlashAttention) {

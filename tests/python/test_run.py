@@ -17,6 +17,7 @@ from matcheck._cli.records import preload_library
 
 MATCHECK = [sys.executable, "-m", "matcheck"]
 LIBRARIES = Path("/usr/lib") / sysconfig.get_config_var("MULTIARCH")
+WHEELS = Path(__file__).parents[2] / "build" / "packages" / "wheels"
 ROUND = 16
 
 
@@ -171,7 +172,9 @@ def test_netlib_raises_no_alarm(run, tmp_path, letter, level, program, data, bla
     assert all("PASSED" in line for line in verdicts)
 
 
-def test_numpy_raises_no_alarm_and_gets_the_same_bits(run):
+@pytest.mark.parametrize("is_wheel", [False, True])
+def test_numpy_raises_no_alarm_and_gets_the_same_bits(run, is_wheel):
+    """conda-forge's has a shared MKL, and the wheels an OpenBLAS with names of their own."""
     script = """if True:
         import hashlib, numpy as np
         np.seterr(all="raise")
@@ -181,8 +184,13 @@ def test_numpy_raises_no_alarm_and_gets_the_same_bits(run):
             a, b = (x.astype(dtype) if dtype in "FD" else x.real.astype(dtype) for x in (a, b))
             for c in (a @ b, a.T @ b[:, :100], a[:7] @ b.T, a @ b[0], a[:, 0] @ b):
                 print(hashlib.sha256(c.tobytes()).hexdigest())"""
+    if is_wheel:
+        if not WHEELS.exists():
+            pytest.skip("cmake/dev.sh python fetches the wheels")
+        script = f"import sys; sys.path.insert(0, {str(WHEELS)!r})\n{script}"
+        script += "\nimport scipy.linalg.blas; scipy.linalg.blas.zgemm(2j, a, b, 1 - 1j, a)"
     result, summary = run(sys.executable, "-c", script)
-    assert summary["checked"] >= 20
+    assert summary["checked"] >= 20 + is_wheel
     assert counts(summary)[1:] == [0, 0, 0]
     assert result.stdout == subprocess.check_output([sys.executable, "-c", script], text=True)
 

@@ -111,14 +111,24 @@ class BlasCheck {
       return p.c.dtype == DType::kComplex64 ? judge_complex<float>(call)
                                             : judge_complex<double>(call);
     }
-    const bool is_plain = p.alpha == 1.0 && p.beta == 0.0;
-    const detail::Reading reading = {
-        is_plain
-            ? mm(p.a.operand(), p.b.operand())
-            : addmm(p.beta == 0.0 ? view(&kZero, p.c.dtype, {}) : before_.tensor(), p.a.operand(),
-                    p.b.operand(), {.alpha = p.alpha.real(), .beta = p.beta.real()}),
-        p.c.tensor(), arithmetic_};
+    // Complex numbers are read fastest along the rows. A report must have the caller's indices.
+    if (detail::is_complex(p.c.dtype) && p.c.row_stride == 1 && p.c.rows > 1) {
+      const detail::Reading turned =
+          reading_of(p.b.transposed(), p.a.transposed(), before_.transposed(), p.c.transposed());
+      if (const Report report = call.attempt(turned); report.ok())
+        return conclude(call, turned, report);
+    }
+    const detail::Reading reading = reading_of(p.a, p.b, before_, p.c);
     return conclude(call, reading, call.attempt(reading));
+  }
+
+  [[nodiscard]] detail::Reading reading_of(const BlasMatrix& a, const BlasMatrix& b,
+                                           const BlasMatrix& before, const BlasMatrix& c) const {
+    const Scalars scalars = {.alpha = product_.alpha.real(), .beta = product_.beta.real()};
+    if (scalars.alpha == 1 && scalars.beta == 0)
+      return {mm(a.operand(), b.operand()), c.tensor(), arithmetic_};
+    const TensorView bias = scalars.beta == 0 ? view(&kZero, c.dtype, {}) : before.tensor();
+    return {addmm(bias, a.operand(), b.operand(), scalars), c.tensor(), arithmetic_};
   }
 
   template <class Real>

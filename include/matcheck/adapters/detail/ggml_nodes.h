@@ -254,13 +254,18 @@ class GgmlNodes {
     TakenCall call(monitor, taken_->layer, taken_->layer, context);
     if (!cpu.is_found()) cpu = GgmlCpu::of_this_program();
     const bool is_known_order = GgmlF16Sums::applies_to(flash) && !cpu.accumulates_in_f16();
-    if (is_known_order) {
-      if (const std::optional<Report> pass = f16_sums_.match(flash, call.options()))
-        return call.conclude(*pass, flash.multiply_adds());
-    }
+    const auto has_f16_sums = [&] {
+      const std::optional<Report> pass = f16_sums_.match(flash, call.options());
+      if (pass) call.conclude(*pass, flash.multiply_adds());
+      return had_f16_sums_ = pass.has_value();
+    };
+    // Later versions of ggml sum in f32.
+    const bool repeats_first = is_known_order && had_f16_sums_;
+    if (repeats_first && has_f16_sums()) return;
     Reading reading = {flash.operation(), flash.output()};
     const Report strict = call.attempt(reading);
     if (strict.ok()) return call.conclude(strict, flash.multiply_adds());
+    if (is_known_order && !repeats_first && has_f16_sums()) return;
     const bool may_be_narrow = flash.value.type == GGML_TYPE_F16 ||
                                (flash.key.type == GGML_TYPE_F16 && cpu.accumulates_in_f16());
     if (strict.verdict == Verdict::kFail && may_be_narrow) {
@@ -289,6 +294,7 @@ class GgmlNodes {
   GgmlOptions options_;
   GgmlActivations activations_;
   GgmlF16Sums f16_sums_;
+  bool had_f16_sums_ = true;
   const ggml_tensor* asked_ = nullptr;
   /// The stack of the node that was asked about, if it is to be checked.
   GgmlStack* taken_ = nullptr;
