@@ -117,7 +117,7 @@ case $command in
           "$type" "$llama/models/wide_$type.gguf"
       for model in "$type" "wide_$type"; do
         echo "== $model"
-        build/release/tests/integrations/matcheck_llama_bench "$llama/models/$model.gguf" "${1:-1}" 128 15
+        build/release/tests/integrations/matcheck_llama_bench "$llama/models/$model.gguf" "${1:-1}" 128 7
       done
     done
     update_wheel

@@ -49,7 +49,11 @@ struct OwnClock {
 
 /// Each session's time over the first one's: the median, or the mean where checks come in bursts.
 template <class Work>
-void compare(const char* name, std::vector<LlamaSession>& sessions, int rounds, const Work& work) {
+void compare_sessions(const char* name, std::vector<LlamaSession>& sessions,
+                      const std::array<const mc::Monitor*, 2>& monitors, int rounds,
+                      const Work& work) {
+  const std::array<double, 2> before = {monitors[0]->totals().seconds,
+                                        monitors[1]->totals().seconds};
   std::vector<std::vector<double>> ratios(sessions.size());
   std::vector<double> plain;
   for (int round = 0; round < rounds; ++round) {
@@ -64,10 +68,17 @@ void compare(const char* name, std::vector<LlamaSession>& sessions, int rounds, 
     for (std::size_t index = 1; index < times.size(); ++index)
       ratios[index].push_back(100 * (times[index] / times[0] - 1));
   }
+  // This leaves out splits and the caches' contents, but also the machine's noise.
+  const auto in_checks = [&](std::size_t index) {
+    return 100 * (monitors[index]->totals().seconds - before[index]) /
+           std::reduce(plain.begin(), plain.end());
+  };
   fmt::print(
-      "{:8} {:8.1f} ms  every product {:+5.1f}%  budget 0.01 {:+5.1f}%  splits alone {:+5.1f}%\n",
-      name, 1000 * median_of(plain), median_of(ratios[1]),
-      std::reduce(ratios[2].begin(), ratios[2].end()) / rounds, median_of(ratios[3]));
+      "{:8} {:8.1f} ms  every product {:+.1f}% ({:.1f}% in checks)  budget 0.01 {:+.1f}% ({:.1f}%) "
+      " "
+      "splits alone {:+.1f}%\n",
+      name, 1000 * median_of(plain), median_of(ratios[1]), in_checks(0),
+      std::reduce(ratios[2].begin(), ratios[2].end()) / rounds, in_checks(1), median_of(ratios[3]));
 }
 
 void time_start(const std::string& path, int threads, int rounds) {
@@ -126,11 +137,12 @@ int main(int count, char** arguments) {
     budget_clock.start = std::chrono::steady_clock::now();
     decode(session, prompt);
   }
-  compare("prefill", sessions, rounds, [&](LlamaSession& session) {
+  const std::array<const mc::Monitor*, 2> monitors = {&every.monitor(), &budgeted.monitor()};
+  compare_sessions("prefill", sessions, monitors, rounds, [&](LlamaSession& session) {
     session.clear();
     return seconds_of([&] { decode(session, prompt); });
   });
-  compare("decoding", sessions, 8 * rounds, [&](LlamaSession& session) {
+  compare_sessions("decoding", sessions, monitors, 8 * rounds, [&](LlamaSession& session) {
     return seconds_of([&] { decode(session, {session.likeliest()}); });
   });
   time_start(words[1], threads, std::min(rounds, 5));

@@ -34,12 +34,10 @@ target_link_libraries(matcheck_llama INTERFACE -lllama -lggml -lggml-base)
 
 add_library(matcheck_faulty_kernels SHARED faulty_kernels.cpp)
 target_include_directories(matcheck_faulty_kernels SYSTEM PRIVATE ${MATCHECK_GGML_INCLUDE_DIR})
-target_compile_definitions(matcheck_faulty_kernels PRIVATE GGML_CPU_MODULE="${MATCHECK_LLAMA_DIR}/lib/libggml-cpu.so")
 matcheck_add_warnings(matcheck_faulty_kernels)
 
 matcheck_add_integration(llama)
 target_link_libraries(matcheck_llama_test PRIVATE matcheck_faulty_kernels matcheck_llama)
-target_compile_definitions(matcheck_llama_test PRIVATE LLAMA_MODELS="${MATCHECK_LLAMA_DIR}/models")
 add_test(NAME llama COMMAND matcheck_llama_test)
 # Threads that spin would take minutes on a busy machine.
 set_tests_properties(llama PROPERTIES LABELS llama TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)

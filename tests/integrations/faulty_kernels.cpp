@@ -14,28 +14,32 @@ namespace {
 
 /// The backend is a module, which RTLD_NEXT does not reach.
 template <class Function>
-Function* real(Function*, const char* name) {
-  return reinterpret_cast<Function*>(dlsym(dlopen(GGML_CPU_MODULE, RTLD_LAZY | RTLD_NOLOAD), name));
+Function* correct_kernel(Function*, const char* name, const void* caller) {
+  Dl_info module = {};
+  dladdr(caller, &module);
+  return reinterpret_cast<Function*>(
+      dlsym(dlopen(module.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name));
 }
+#define CORRECT_KERNEL(name) correct_kernel(name, #name, __builtin_return_address(0))
 
-std::atomic<long> calls = 0;
+std::atomic<long> kernel_calls = 0;
 
 bool strikes(std::string_view kernel) {
   const char* const fault = std::getenv("FAULT");
   if (fault == nullptr || kernel != fault) return false;
   const char* const call = std::getenv("FAULT_CALL");
-  return call == nullptr || calls++ == std::atol(call);
+  return call == nullptr || kernel_calls++ == std::atol(call);
 }
 
 }  // namespace
 
 extern "C" {
 
-void faulty_kernels_restart() { calls = 0; }
+void faulty_kernels_restart() { kernel_calls = 0; }
 
 #define REPACKED_KERNEL(name, kernel)                                                        \
   void name(int k, float* c, std::size_t step, const void* b, const void* a, int m, int n) { \
-    static auto* const correct = real(name, #name);                                          \
+    static auto* const correct = CORRECT_KERNEL(name);                                       \
     correct(k, c, step, b, a, m, n);                                                         \
     if (strikes(kernel)) c[n / 2] += 1;                                                      \
   }
@@ -44,7 +48,7 @@ REPACKED_KERNEL(ggml_gemm_q4_0_8x8_q8_0, "gemm")
 
 /// Every head of every query is off. It must run on one thread.
 void ggml_compute_forward_flash_attn_ext(const void* threads, ggml_tensor* node) {
-  static auto* const correct = real(ggml_compute_forward_flash_attn_ext, __func__);
+  static auto* const correct = CORRECT_KERNEL(ggml_compute_forward_flash_attn_ext);
   correct(threads, node);
   if (!strikes("attention")) return;
   for (std::int64_t row = 0; row < node->ne[1] * node->ne[2]; ++row)

@@ -19,7 +19,11 @@ namespace {
 
 using testing::HasSubstr;
 
-std::string model_path(const std::string& type) { return LLAMA_MODELS "/" + type + ".gguf"; }
+std::string model_path(const std::string& type) {
+  Dl_info library = {};
+  dladdr(dlsym(RTLD_DEFAULT, "llama_decode"), &library);
+  return std::filesystem::path(library.dli_fname).parent_path() / "../models" / (type + ".gguf");
+}
 
 class Llama : public testing::Test {
  protected:
@@ -119,9 +123,9 @@ TEST_F(Llama, PassesAndShowsFaultsAt2048Tokens) {
   expect_all_passed(21 * kNodes);
   EXPECT_LT(layer("__fattn__-0").checked_share, 0.12);
 
-  // Each head's output is doubled, then zero, and then NaN.
+  // Each head's output is doubled, then zero, and then NaN, which spoils the later blocks.
   for (const float factor : {2.0F, 0.0F, std::nanf("")}) {
-    for (int block = 0; block < 30; block += 3) {
+    for (int block = 27; block >= 0; block -= 3) {
       after = [&](ggml_tensor& node) {
         if (node.name != "__fattn__-" + std::to_string(block)) return;
         for (float& value : std::span(static_cast<float*>(node.data), 576)) value *= factor;

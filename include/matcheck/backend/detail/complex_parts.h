@@ -55,7 +55,23 @@ Matrix gather_parts(const Matrix& x, std::byte* values) noexcept {
     const std::int64_t first = (x.offset_bytes + line * x.row_stride_bytes) / kItemBytes;
     std::int64_t row = first / width;
     std::int64_t column = first % width;
-    for (std::int64_t done = 0; done < x.columns; ++done, row += row_step, column += column_step) {
+    std::int64_t done = 0;
+    if (step == 1 && column % 2 == 0) {
+      // Whole numbers of one row, which all get the same swap and the same sign.
+      const bool is_lower = parts.is_b && (row & 1) != 0;
+      const Bits sign = is_lower != parts.is_conjugate ? kSign : 0;
+      const std::byte* number = parts.numbers.at(parts.is_b ? row >> 1 : row, column >> 1);
+      const std::int64_t number_step = parts.numbers.column_stride_bytes;
+      for (; done + 2 <= x.columns; done += 2, number += number_step, next += 2 * kItemBytes) {
+        Bits imaginary = 0;
+        std::memcpy(&imaginary, number + kItemBytes, kItemBytes);
+        imaginary ^= sign;
+        std::memcpy(next + (is_lower ? kItemBytes : 0), number, kItemBytes);
+        std::memcpy(next + (is_lower ? 0 : kItemBytes), &imaginary, kItemBytes);
+      }
+      column += done;
+    }
+    for (; done < x.columns; ++done, row += row_step, column += column_step) {
       const bool is_lower = parts.is_b && (row & 1) != 0;
       const bool is_imaginary = ((column & 1) != 0) != is_lower;
       Bits bits = 0;
