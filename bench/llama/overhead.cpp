@@ -31,7 +31,7 @@ double median_of(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-void decode(LlamaSession& session, const std::vector<llama_token>& tokens) {
+void feed(LlamaSession& session, const std::vector<llama_token>& tokens) {
   if (session.decode(tokens)) return;
   fmt::print(stderr, "llama_decode failed\n");
   std::exit(1);
@@ -91,7 +91,7 @@ void time_start(const std::string& path, int threads, int rounds) {
       model = mc::test::load_llama(path);
       session = std::make_unique<LlamaSession>(
           *model, mc::test::llama_params(threads, checks ? &checker : nullptr));
-      decode(*session, {1});
+      feed(*session, {1});
     });
   };
   std::vector<double> plain;
@@ -135,15 +135,15 @@ int main(int count, char** arguments) {
   for (LlamaSession& session : sessions) {
     // The first call of each layer is checked whatever the budget.
     budget_clock.start = std::chrono::steady_clock::now();
-    decode(session, prompt);
+    feed(session, prompt);
   }
   const std::array<const mc::Monitor*, 2> monitors = {&every.monitor(), &budgeted.monitor()};
   compare_sessions("prefill", sessions, monitors, rounds, [&](LlamaSession& session) {
     session.clear();
-    return seconds_of([&] { decode(session, prompt); });
+    return seconds_of([&] { feed(session, prompt); });
   });
   compare_sessions("decoding", sessions, monitors, 8 * rounds, [&](LlamaSession& session) {
-    return seconds_of([&] { decode(session, {session.likeliest()}); });
+    return seconds_of([&] { feed(session, {session.likeliest()}); });
   });
   time_start(words[1], threads, std::min(rounds, 5));
 

@@ -20,6 +20,11 @@ target_sources(matcheck_ggml_test PRIVATE ggml_attention_test.cpp)
 target_include_directories(matcheck_ggml_test SYSTEM PRIVATE ${MATCHECK_GGML_INCLUDE_DIR})
 add_test(NAME integration.ggml COMMAND matcheck_ggml_test)
 
+add_test(NAME integration.ggml_header_only
+         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -fno-exceptions -fno-rtti -ffast-math
+                 -I${PROJECT_SOURCE_DIR}/include -I${MATCHECK_GGML_INCLUDE_DIR} -include matcheck/adapters/ggml.h
+                 -x c++ /dev/null)
+
 matcheck_add_integration(ggml_f16 ggml-cpu ggml-base)
 target_include_directories(matcheck_ggml_f16_test SYSTEM PRIVATE ${MATCHECK_GGML_INCLUDE_DIR})
 add_test(NAME integration.ggml_f16 COMMAND matcheck_ggml_f16_test)
@@ -71,5 +76,6 @@ set_target_properties(matcheck_tsan_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_test(NAME integration.tsan COMMAND setarch ${CMAKE_HOST_SYSTEM_PROCESSOR} -R $<TARGET_FILE:matcheck_tsan_test>
                                        --gtest_filter=*Threads*)
 
-set_tests_properties(integration.ggml integration.ggml_f16 integration.executorch integration.mpi integration.tsan
+set_tests_properties(integration.ggml integration.ggml_f16 integration.ggml_header_only
+                     integration.executorch integration.mpi integration.tsan
                      PROPERTIES LABELS integration TIMEOUT 600)

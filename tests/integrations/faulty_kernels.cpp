@@ -1,6 +1,8 @@
 // Stands in front of kernels of ggml's CPU backend, linked or preloaded. FAULT names the one whose
 // result is made wrong, and FAULT_CALL which call's: by default every one's.
 
+#include "faulty_kernels.h"
+
 #include <dlfcn.h>
 #include <ggml.h>
 

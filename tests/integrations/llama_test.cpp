@@ -9,10 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "integrations/faulty_kernels.h"
 #include "integrations/llama_session.h"
 #include "support/checks.h"
-
-extern "C" void faulty_kernels_restart();
 
 namespace matcheck::test {
 namespace {
@@ -28,7 +27,7 @@ std::string model_path(const std::string& type) {
 class Llama : public testing::Test {
  protected:
   /// 30 blocks of 7 products and an attention, and the head.
-  static constexpr int kNodes = 241;
+  static constexpr std::int64_t kNodes = 241;
 
   void SetUp() override {
     if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "the faults are in the kernels for AVX2";

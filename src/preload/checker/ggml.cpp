@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <string>
 #include <vector>
 
@@ -149,7 +150,8 @@ std::string bind_once(Watches& all, const void* ggml) {
 }  // namespace
 
 void opened_gguf(const void* header, const char* path) noexcept {
-  if (loading == nullptr) loading = new Loading{header, {}};
+  if (loading == nullptr) loading = new (std::nothrow) Loading{header, {}};
+  if (loading == nullptr) return;
   const auto model = std::make_shared<ModelFile>();
   if (model->file->open(path).ok()) loading->files.push_back(model);
 }

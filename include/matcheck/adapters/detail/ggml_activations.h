@@ -97,23 +97,22 @@ class GgmlActivations {
                             [[maybe_unused]] std::int64_t k) noexcept {
 #if defined(__x86_64__)
     constexpr int kBlock = 256;
-    // NOLINTBEGIN(portability-simd-intrinsics): they keep the kernel's steps under any flags.
+    const auto larger = [](__m128 x, __m128 y) { return x > y ? x : y; };
     for (std::int64_t first = 0; first < k; first += kBlock, numbers += kBlock, values += kBlock) {
       __m128 largest = _mm_setzero_ps();
       for (int i = 0; i < kBlock; i += 4)
-        largest = _mm_max_ps(largest, _mm_andnot_ps(_mm_set1_ps(-0.0F), _mm_loadu_ps(numbers + i)));
-      largest = _mm_max_ps(largest, _mm_shuffle_ps(largest, largest, _MM_SHUFFLE(1, 0, 3, 2)));
-      largest = _mm_max_ps(largest, _mm_shuffle_ps(largest, largest, _MM_SHUFFLE(2, 3, 0, 1)));
+        largest = larger(largest, _mm_andnot_ps(_mm_set1_ps(-0.0F), _mm_loadu_ps(numbers + i)));
+      largest = larger(largest, _mm_shuffle_ps(largest, largest, _MM_SHUFFLE(1, 0, 3, 2)));
+      largest = larger(largest, _mm_shuffle_ps(largest, largest, _MM_SHUFFLE(2, 3, 0, 1)));
       if (_mm_cvtss_f32(largest) == 0) largest = _mm_set1_ps(1);
       const __m128 inverse = _mm_div_ss(_mm_set_ss(127), largest);
       const __m128 to_code = _mm_set1_ps(_mm_cvtss_f32(inverse));
       const __m128 scale = _mm_set1_ps(_mm_cvtss_f32(_mm_div_ss(_mm_set_ss(1), inverse)));
       for (int i = 0; i < kBlock; i += 4) {
-        const __m128i codes = _mm_cvtps_epi32(_mm_mul_ps(_mm_loadu_ps(numbers + i), to_code));
-        _mm_storeu_ps(values + i, _mm_mul_ps(_mm_cvtepi32_ps(codes), scale));
+        const __m128i codes = _mm_cvtps_epi32(_mm_loadu_ps(numbers + i) * to_code);
+        _mm_storeu_ps(values + i, _mm_cvtepi32_ps(codes) * scale);
       }
     }
-    // NOLINTEND(portability-simd-intrinsics)
     return true;
 #else
     return false;

@@ -136,8 +136,6 @@ class GgmlF16Sums {
     return true;
   }
 
-  // NOLINTBEGIN(portability-simd-intrinsics): it follows a kernel for x86.
-
   [[gnu::target("avx2,fma,f16c")]] static __m256 load(const Half* halves) noexcept {
     return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(halves)));
   }
@@ -200,14 +198,15 @@ class GgmlF16Sums {
       const __m256 value = load(values + i);
       sum = rounded(_mm256_fmadd_ps(value, _mm256_set1_ps(weight), sum));
       // A rounding never errs by more than the term that it drops.
-      loss += _mm256_min_ps(size_of(value) * weight, unit * (size_of(sum) + 2 * loss) + underflow);
+      const __m256 size = size_of(sum);
+      const __m256 term = size_of(value) * weight;
+      const __m256 rounding = unit * (size + 2 * loss) + underflow;
+      loss += term < rounding ? term : rounding;
       _mm256_storeu_ps(sums + i, sum);
-      _mm256_storeu_ps(peaks + i, _mm256_max_ps(peak, size_of(sum)));
+      _mm256_storeu_ps(peaks + i, peak > size ? peak : size);
       _mm256_storeu_ps(losses + i, loss);
     }
   }
-
-  // NOLINTEND(portability-simd-intrinsics)
 
   /// Sets `total_` for the row that was scored.
   void repeat(const GgmlAttention& flash, std::int64_t parts) {

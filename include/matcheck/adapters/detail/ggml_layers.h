@@ -17,6 +17,8 @@
 #include <vector>
 
 #include "matcheck/adapters/detail/ggml_file.h"
+#include "matcheck/runtime/monitor.h"
+// In a header-only build these two must come after it.
 #include "matcheck/runtime/detail/monitor_access.h"
 #include "matcheck/runtime/detail/monitor_state.h"
 

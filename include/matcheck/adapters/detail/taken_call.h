@@ -7,6 +7,8 @@
 #include <optional>
 #include <utility>
 
+#include "matcheck/runtime/monitor.h"
+// In a header-only build these two must come after it.
 #include "matcheck/runtime/detail/monitor_access.h"
 #include "matcheck/runtime/detail/monitor_state.h"
 
