@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 
 import pytest
 import torch
@@ -37,7 +38,9 @@ def test_outputs_are_unchanged_and_a_table_is_printed(model, x, capsys):
     model(x)
     assert watched.ok
     assert {name: layer.checked for name, layer in watched.counters.items()} == {"0": 2, "2": 1}
-    rows = [line.split()[:3] for line in capsys.readouterr().out.splitlines()]
+    (summary,) = capsys.readouterr().out.splitlines()
+    assert re.fullmatch(r"matcheck: ok, coverage 100.0%, 3 of 3 calls checked, \S+ s spent", summary)
+    rows = [line.split()[:3] for line in watched.table(all_layers=True).splitlines()[1:]]
     assert rows == [["layer", "checked", "skipped"], ["0", "2", "0"], ["2", "1", "0"]]
     assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
 
@@ -155,13 +158,13 @@ def test_a_wrong_product_inside_such_a_layer_is_found(x):
 
 def test_what_cannot_be_checked_is_counted_and_names_stay_text():
     name = 'a"\x1b[2J\n'
-    model = nn.ModuleDict({name: nn.Conv1d(4, 4, 1, dtype=torch.complex64)})
+    model = nn.ModuleDict({name: nn.Linear(4, 4)})
     with watch(model) as watched:
-        model[name](torch.ones(4, 3, dtype=torch.complex64))
+        model[name](torch.ones([1] * 8 + [4]))
     assert not watched.ok
     (layer,) = json.loads(watched.to_json())["layers"]
     assert (layer["name"], layer["checked"], layer["errors"]) == (name, 0, 1)
-    assert "complex64" in str(watched)
+    assert "rank" in str(watched)
     assert "\x1b" not in str(watched)
 
 

@@ -14,6 +14,8 @@
 #include "python/bindings/operands.h"
 #include "python/bindings/quantized.h"
 #include "python/bindings/records.h"
+#include "python/bindings/shortcuts.h"
+#include "python/bindings/watcher.h"
 
 namespace matcheck::python {
 namespace {
@@ -234,70 +236,6 @@ void bind_queued_checks(nb::module_& module) {
   });
 }
 
-/// With `is_prepared`, the layer's prepared weights stand in for the product's second factor.
-nb::object check_layer(Monitor& monitor, Layer layer, const Product& product, bool is_prepared,
-                       const View& output, nb::handle usual_arithmetic, Context& context) {
-  std::optional<Arithmetic> arithmetic = monitor.options().verify.arithmetic;
-  if (!arithmetic && !usual_arithmetic.is_none())
-    Keywords::convert("arithmetic", usual_arithmetic, arithmetic);
-  const Inspection inspection = without_gil([&] {
-    return monitor.inspect(layer, [&](const PreparedWeights& weights, VerifyOptions options) {
-      options.arithmetic = arithmetic;
-      detail::OperationState state = product.operation.detail_state();
-      if (is_prepared) state.b = weights;
-      return verify(Operation(std::move(state)), output.tensor, options, context);
-    });
-  });
-  return inspection.failed() ? to_python(inspection) : nb::none();
-}
-
-void bind_monitor(nb::module_& module) {
-  const nb::class_<Layer> layer_class(module, "Layer");
-  module.def(
-      "make_monitor",
-      [](const nb::dict& given) {
-        auto monitor = std::make_unique<Monitor>(monitor_options(given));
-        raise_unless_ok(monitor->status());
-        return monitor.release();
-      },
-      nb::rv_policy::take_ownership);
-  nb::class_<Monitor>(module, "Monitor")
-      .def("add", [](Monitor& self, std::string_view name) { return value_of(self.add(name)); })
-      .def(
-          "prepare",
-          [](Monitor& self, std::string_view name, const View& weights, bool is_linear,
-             const View* bias, Context& context) {
-            value_of(without_gil([&] {
-              return is_linear ? self.add_linear(name, weights.tensor, context, tensor_of(bias))
-                               : self.add_mm(name, weights.tensor, context, tensor_of(bias));
-            }));
-          },
-          "name"_a, "weights"_a, "is_linear"_a, "bias"_a.none(), "context"_a)
-      .def(
-          "prepare_convolution",
-          [](Monitor& self, std::string_view name, const View& weight, const nb::tuple& layout,
-             const View* bias, Context& context) {
-            const ConvolutionOptions options = convolution_options(layout);
-            value_of(without_gil([&] {
-              return self.add_convolution(name, weight.tensor, options, context, tensor_of(bias));
-            }));
-          },
-          "name"_a, "weight"_a, "layout"_a, "bias"_a.none(), "context"_a)
-      .def("check", check_layer, "layer"_a, "product"_a, "is_prepared"_a, "output"_a,
-           "usual_arithmetic"_a.none(), "context"_a)
-      .def("refuse",
-           [](Monitor& self, Layer layer, std::string_view reason) {
-             self.inspect(layer, [&](const PreparedWeights&) {
-               return Report{.status = {StatusCode::kUnsupported, reason}};
-             });
-           })
-      .def("counters",
-           [](const Monitor& self) {
-             return tuple_of(self.counters(), [](const LayerCounters& x) { return to_python(x); });
-           })
-      .def("to_json", &Monitor::to_json);
-}
-
 }  // namespace
 }  // namespace matcheck::python
 
@@ -310,5 +248,6 @@ NB_MODULE(_core, module) {
   matcheck::python::bind_evidence(module);
   matcheck::python::bind_comparison(module);
   matcheck::python::bind_queued_checks(module);
-  matcheck::python::bind_monitor(module);
+  matcheck::python::bind_watcher(module);
+  matcheck::python::bind_shortcuts(module);
 }

@@ -1,4 +1,4 @@
-"""Checks every linear and convolutional layer of a running PyTorch model."""
+"""Checks every product of a running PyTorch model."""
 
 from matcheck._reports import Failure, LayerCounters
 from matcheck.torch._arithmetic import convolution_arithmetic

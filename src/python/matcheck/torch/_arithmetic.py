@@ -8,7 +8,7 @@ import torch
 
 from matcheck._convolution import Convolution
 from matcheck._operations import Operation, output_shape
-from matcheck._options import Spacing
+from matcheck._options import ConvolutionOptions, Spacing
 
 _backends: Any = torch.backends
 
@@ -52,13 +52,36 @@ def convolution_arithmetic(operation: Operation) -> str | None:
         and isinstance(weight, torch.Tensor)
     ):
         raise TypeError("expected a convolution of PyTorch's tensors, with an unprepared weight")
-    kernel = _convolution_kernel(x, weight, operation)
+    output_shape(operation)  # Its errors name the argument.
+    kernel = _convolution_kernel(x, weight, operation.bias, operation.options)
+    return _presets_of(kernel, x, "rounded_taps" if kernel.startswith("SlowTranspose") else None)
+
+
+def gradient_arithmetic(
+    x: torch.Tensor, weight: torch.Tensor, options: ConvolutionOptions, is_of_weight: bool
+) -> str | None:
+    """The same for a gradient of the convolution of `x`."""
+    kernel = _convolution_kernel(x, weight, None, options)
+    if kernel in ("NnpackSpatial", "Winograd3x3Depthwise"):
+        kernel = "Slow2d"  # They have no backward pass of their own.
+    # PyTorch's own kernels add each image's part, or each tap's, to the stored result.
+    rounding = "reduced_split_k" if is_of_weight else None if options.transposed else "rounded_taps"
+    return _presets_of(kernel, x, rounding if kernel.startswith("Slow") else None)
+
+
+def scaled_mm_arithmetic(x: torch.Tensor, use_fast_accum: bool) -> str | None:
+    if not x.is_cuda:
+        return None
+    return "tensor_core_fp8" if use_fast_accum else "tensor_core_fp8_promoted"
+
+
+def _presets_of(kernel: str, x: torch.Tensor, rounding_in_16_bits: str | None) -> str | None:
     presets = [allowed_by_settings(x, "conv")]
     if x.device.type == "npu" and x.dtype is torch.float32:
         presets.append("hf32" if sys.modules["torch_npu"].npu.conv.allow_hf32 else None)
-    if kernel.startswith("SlowTranspose") and x.dtype.itemsize == 2:
+    if rounding_in_16_bits is not None and x.dtype.itemsize == 2:
         # Naming a preset replaces the device's default.
-        presets += ["rounded_taps", "tensor_core+reduced_split_k" if x.is_cuda else None]
+        presets += [rounding_in_16_bits, "tensor_core+reduced_split_k" if x.is_cuda else None]
     # The libraries of GPUs choose for themselves. Under TF32 no allowance for Winograd is of use.
     may_choose = kernel.startswith(("Cudnn", "Miopen")) and x.dtype.itemsize > 2
     if kernel in ("NnpackSpatial", "Winograd3x3Depthwise") or (may_choose and not any(presets)):
@@ -68,22 +91,22 @@ def convolution_arithmetic(operation: Operation) -> str | None:
     return "+".join(filter(None, presets)) or None
 
 
-def _convolution_kernel(x: torch.Tensor, weight: torch.Tensor, operation: Convolution) -> str:
-    output_shape(operation)  # Its errors name the argument.
-    options = operation.options
+def on_axes(spacing: Spacing, weight: torch.Tensor) -> list[int]:
+    values = list(spacing) if isinstance(spacing, Iterable) else [spacing]
+    return values * ((weight.dim() - 2) // len(values))
 
-    def on_axes(spacing: Spacing) -> list[int]:
-        values = list(spacing) if isinstance(spacing, Iterable) else [spacing]
-        return values * ((weight.dim() - 2) // len(values))
 
+def _convolution_kernel(
+    x: torch.Tensor, weight: torch.Tensor, bias: object, options: ConvolutionOptions
+) -> str:
     select: Any = torch._C._select_conv_backend
     backend = select(
         x if x.dim() == weight.dim() else x[None],
         weight,
-        operation.bias,
-        *map(on_axes, (options.stride, options.padding, options.dilation)),
+        bias,
+        *(on_axes(spacing, weight) for spacing in options[:3]),
         options.transposed,
-        on_axes(options.output_padding),
+        on_axes(options.output_padding, weight),
         options.groups,
         None,
     )

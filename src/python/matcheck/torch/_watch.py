@@ -1,20 +1,34 @@
-"""The life of a watch: its hooks, its results and its table."""
+"""The life of a watch, and its results."""
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Self, Unpack
 
 import torch
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from matcheck import _core
 from matcheck._options import MonitorOptions
 from matcheck._reports import Failure, LayerCounters
-from matcheck._text import printable
-from matcheck.torch._layers import Layer, kind_of_layer
+from matcheck.torch import _attachment, _table
+from matcheck.torch._observer import Observer
 
 _KEPT_FAILURES = 100
+_CHANGED_WEIGHTS = (
+    "the weights have changed since they were prepared. If that was meant, as with a write to .data "
+    "or peft's merge_adapter(), call watch.forget_weights() after the change"
+)
+
+
+def _rank() -> int | None:
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.distributed.get_rank() if is_distributed else None
+
+
+def _may_multiply(module: nn.Module) -> bool:
+    is_stock = str(getattr(module.forward, "__module__", "")).startswith("torch.nn.modules.")
+    return bool(module._parameters) or not is_stock
 
 
 class Watch:
@@ -29,27 +43,38 @@ class Watch:
     ) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
-        self.failures: list[Failure] = []
-        """The first 100."""
+        self._failures: list[Failure] = []
         self._model = model
         self._quiet = quiet
         self._on_failure = on_failure
-        self._monitor = _core.make_monitor(options)
-        self._layers: list[Layer] = []
+        self._options = options
+        self._watcher = _core.make_watcher(options.copy())
+        self._observer: Observer | None = None
+        self._rank: int | None = None
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
-        if self._layers:
+        if self._observer is not None:
             raise RuntimeError("this watch is running already")
-        with ExitStack() as cleanup:
-            cleanup.callback(self._layers.clear)
-            self._attach(cleanup)
-            if not self._layers:
-                raise ValueError(
-                    "the model has no linear layer or convolution that hooks can reach"
-                )
-            cleanup.callback(register_optimizer_step_post_hook(self._after_step).remove)
-            self._cleanup = cleanup.pop_all()
+        if not any(map(_may_multiply, self._model.modules())):
+            raise ValueError("the model has no linear layer, and no other part that could multiply")
+        self._rank = _rank()
+        try:
+            self._cleanup.callback(setattr, self, "_observer", None)
+            self._observer = Observer(
+                self._model,
+                self._watcher,
+                self._options,
+                self._record,
+                self._on_failure is not None,
+                _attachment.follow_inductor,
+                self._cleanup,
+            )
+            _attachment.attach(self._observer)
+            self._cleanup.callback(self._observer.collect, is_ending=True)
+        except BaseException:
+            self._cleanup.close()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -57,75 +82,72 @@ class Watch:
         if not self._quiet:
             print(self)
 
-    def _attach(self, cleanup: ExitStack) -> None:
-        unused: set[nn.Module] = set()
-        for name, module in self._model.named_modules():
-            kind = kind_of_layer(module)
-            if kind is None or module in unused:
-                continue
-            if isinstance(module, nn.MultiheadAttention):
-                unused.add(module.out_proj)  # Its parent multiplies by its weight itself.
-                # The fast path fuses the products into one kernel.
-                mha = torch.backends.mha
-                cleanup.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
-                mha.set_fastpath_enabled(False)
-            text = (name or type(module).__name__).encode(errors="backslashreplace").decode()
-            self._layers.append(kind(text, self._monitor, self._record))
-            for hook in self._layers[-1].attach(module):
-                cleanup.callback(hook.remove)
-
-    def _after_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
-        stepped = {id(x) for group in optimizer.param_groups for x in group["params"]}
-        for layer in self._layers:
-            layer.forget_weights(stepped)
-
     def _record(self, failure: Failure) -> None:
-        if len(self.failures) < _KEPT_FAILURES:
-            self.failures.append(failure)
+        rank = _rank()
+        text = failure.report.text
+        if failure.culprit == "weights":
+            text = f"{_CHANGED_WEIGHTS}\n{text}"
+        if rank is not None:
+            text = f"rank {rank}: {text}"
+        report = dataclasses.replace(failure.report, text=text)
+        failure = dataclasses.replace(failure, report=report, rank=rank)
+        if len(self._failures) < _KEPT_FAILURES:
+            self._failures.append(failure)
         if self._on_failure is not None:
             self._on_failure(failure)
 
+    def _layers(self) -> tuple[LayerCounters, ...]:
+        if self._observer is not None:
+            self._observer.collect()
+        return self._watcher.counters()
+
     def forget_weights(self) -> None:
         """Call it after changing weights through `.data`, which PyTorch does not track."""
-        for layer in self._layers:
-            layer.forget_weights()
+        if self._observer is not None:
+            self._observer.weights.forget()
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The first 100."""
+        if self._observer is not None:
+            self._observer.collect()
+        return self._failures
 
     @property
     def counters(self) -> dict[str, LayerCounters]:
-        """By the layers' names in `named_modules`."""
-        return {layer.name: layer for layer in self._monitor.counters()}
+        """By the modules' names in `named_modules`, with " (backward)" after that pass's."""
+        return {layer.name: layer for layer in self._layers()}
 
     @property
     def ok(self) -> bool:
-        """Whether something was checked, and every sampled call passed."""
-        layers = self._monitor.counters()
-        has_trouble = any(x.failed or x.inconclusive or x.errors for x in layers)
-        return any(x.checked for x in layers) and not has_trouble
+        """Whether something was checked, and every sampled call that has a check passed."""
+        return _table.verdict(self._layers()) == "ok"
+
+    @property
+    def coverage(self) -> float:
+        """Of the multiply-adds that ran, the share that it can check, sampling aside."""
+        return self._watcher.coverage()
 
     def to_json(self) -> str:
-        return self._monitor.to_json()
+        self._layers()
+        return self._watcher.to_json()
+
+    def table(self, all_layers: bool = False) -> str:
+        """A line that sums up, and then the layers in trouble, or all of them."""
+        layers, watcher = self._layers(), self._watcher
+        checked = sum(layer.checked for layer in layers)
+        calls = checked + sum(layer.skipped + layer.errors for layer in layers)
+        facts = [f"coverage {_table.percent(self.coverage)}", f"{checked} of {calls} calls checked"]
+        if watcher.attention_work > 0:
+            share = watcher.recomputed_attention_work / watcher.attention_work
+            facts.append(f"{_table.percent(share)} of attention's rows recomputed")
+        facts.append(f"{watcher.seconds:.3g} s spent")
+        title = "matcheck" if self._rank is None else f"matcheck, rank {self._rank}"
+        summary = f"{title}: {_table.verdict(layers)}, {', '.join(facts)}"
+        return _table.table(summary, layers, self._failures, all_layers)
 
     def __str__(self) -> str:
-        layers = self._monitor.counters()
-        columns = ("checked", "skipped", "failed", "inconclusive", "errors")
-        rows: list[tuple[str, ...]] = [("layer", *columns, "worst margin")]
-        for layer in layers:
-            counts = (str(getattr(layer, column)) for column in columns)
-            margin = f"{layer.worst_margin:.3g}" if layer.checked else "-"
-            rows.append((printable(layer.name), *counts, margin))
-        if any(layer.checked_share < 1 for layer in layers):
-            shares = ["rows", *(f"{x.checked_share:.1%}" if x.checked else "-" for x in layers)]
-            rows = [(*row, share) for row, share in zip(rows, shares, strict=True)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in rows
-        ]
-        lines += [printable(f"{x.name}: not checked: {x.last_error}") for x in layers if x.errors]
-        if self.failures:
-            first = self.failures[0]
-            lines.append(f"first failure, in {printable(first.layer)}: {first.report}")
-        return "\n".join(lines)
+        return self.table()
 
 
 def watch(
@@ -135,9 +157,9 @@ def watch(
     on_failure: Callable[[Failure], None] | None = None,
     **options: Unpack[MonitorOptions],
 ) -> Watch:
-    """Checks each linear layer and convolution that runs in a `with` block.
+    """Checks each product that the model runs in a `with` block, forward and backward.
 
-    It changes no output, and ends with a table unless `quiet`. `rate` and `overhead_budget` sample
-    the calls. `on_failure` runs inside the model's call, so raising there stops it.
+    It changes no output, and ends with a summary unless `quiet`. `rate` and `overhead_budget`
+    sample the calls. `on_failure` runs inside the model's call, so raising there stops it.
     """
     return Watch(model, quiet, on_failure, options)
