@@ -17,8 +17,8 @@ from typing import Any
 
 import pretrained
 import torch
-from sdcguard import SDCGuard
-from sdcguard.serve import ServeGuard
+from sdcguard import SDCGuard  # type: ignore[import-untyped]
+from sdcguard.serve import ServeGuard  # type: ignore[import-untyped]
 
 import matcheck.torch
 
@@ -116,7 +116,7 @@ def compare(title: str, run: pretrained.Run, checkers: dict[str, Checker], steps
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["f32", "bf16", "training"])
+    parser.add_argument("parts", nargs="*", default=["f32", "bf16", "train-f32", "train-bf16"])
     parser.add_argument("--tokens", type=int, default=200)
     parser.add_argument("--steps", type=int, default=40, help="of training")
     parser.add_argument("--no-rival", action="store_true")
@@ -125,12 +125,13 @@ def main() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Cores can differ by a tenth.
     for part in flags.parts:
         checkers: dict[str, Checker]
-        if part == "training":
+        dtype = torch.float32 if part.endswith("f32") else torch.bfloat16
+        if part.startswith("train"):
             checkers = {
                 "rate=0.05": partial(watched, rate=0.05),
                 "sdcguard, every=20": partial(training_guard, every=20),
             }
-            title, run, steps = "GPT-2 training", pretrained.gpt2_training(torch.float32), flags.steps
+            title, run, steps = f"GPT-2, {part}", pretrained.gpt2_training(dtype), flags.steps
         else:
             checkers = {
                 "every call": watched,
@@ -139,9 +140,11 @@ def main() -> None:
                 "sdcguard, every layer": partial(serve_guard, share=1),
                 "sdcguard, share=0.01": partial(serve_guard, share=0.01),
             }
-            run = decoding(torch.float32 if part == "f32" else torch.bfloat16)
+            run = decoding(dtype)
             title, steps = f"SmolLM2 decoding in {part}", flags.tokens
-        wanted = {name: x for name, x in checkers.items() if not flags.no_rival or "sdc" not in name}
+        wanted = {
+            name: x for name, x in checkers.items() if not flags.no_rival or "sdc" not in name
+        }
         if BUDGET in wanted:
             # Its clock also runs during the other forks' steps.
             wanted[BUDGET] = partial(watched, overhead_budget=0.01 / (len(wanted) + 1))

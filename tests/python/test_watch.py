@@ -5,12 +5,10 @@ import re
 import pytest
 import torch
 from torch import nn
+from watching import watch
 
 import matcheck.torch
-
-
-def watch(model, **options):
-    return matcheck.torch.watch(model, quiet=True, **options)
+from matcheck.torch import _observer
 
 
 @pytest.fixture
@@ -39,7 +37,9 @@ def test_outputs_are_unchanged_and_a_table_is_printed(model, x, capsys):
     assert watched.ok
     assert {name: layer.checked for name, layer in watched.counters.items()} == {"0": 2, "2": 1}
     (summary,) = capsys.readouterr().out.splitlines()
-    assert re.fullmatch(r"matcheck: ok, coverage 100.0%, 3 of 3 calls checked, \S+ s spent", summary)
+    assert re.fullmatch(
+        r"matcheck: ok, coverage 100.0%, 3 of 3 calls checked, \S+ s spent", summary
+    )
     rows = [line.split()[:3] for line in watched.table(all_layers=True).splitlines()[1:]]
     assert rows == [["layer", "checked", "skipped"], ["0", "2", "0"], ["2", "1", "0"]]
     assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
@@ -175,6 +175,60 @@ def test_sampling(model, x):
     layer = watched.counters["0"]
     assert layer.checked + layer.skipped == 400
     assert 70 < layer.checked < 130
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+@pytest.mark.parametrize(
+    ("options", "checked"), [({"rate": 0}, 0), ({"rate": 0.3}, 13), ({"overhead_budget": 1e-9}, 1)]
+)
+def test_sampling_leaves_the_coverage_and_the_count_of_calls(model, x, mode, options, checked):
+    with watch(model, **options) as watched, mode():
+        for _ in range(40):
+            model(x)
+    assert {(x.checked, x.skipped) for x in watched.counters.values()} == {(checked, 40 - checked)}
+    assert (watched.ok, watched.coverage) == (checked > 0, 1)
+    assert f"{2 * checked} of 80 calls checked" in str(watched)
+
+
+def test_probes_take_turns(model, x):
+    with watch(model, probes=3, seed=7) as watched, torch.no_grad():
+        model[2].weight.data[0, 0] += 1
+        for _ in range(6):
+            model(x)
+    assert {failure.report.seed for failure in watched.failures} == {7, 8, 9}
+
+
+def test_the_table_lists_only_trouble_and_gives_reasons(model, x):
+    with watch(model) as watched:
+        model[2](torch.full((1, 96), torch.nan))
+    summary, header, row, reason = str(watched).splitlines()
+    assert summary.startswith("matcheck: inconclusive, coverage 100.0%")
+    assert (header.split()[0], row.split()[:5]) == ("layer", ["2", "1", "0", "0", "1"])
+    assert reason.startswith("2: inconclusive: ")
+    assert "finite" in reason or "NaN" in reason
+
+
+def test_a_long_table_is_cut_short():
+    model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(50)))
+    with watch(model) as watched:
+        model(torch.full((1, 4), torch.nan))
+    assert "and 30 more layers in trouble" in str(watched)
+    assert len(str(watched).splitlines()) < 26 < 50 < len(watched.table(True).splitlines())
+
+
+def test_layers_on_a_device_are_queued(model, x, monkeypatch):
+    """A Monitor checks what is queued on the CPU at once, so this shows only the way there."""
+    queued = []
+    monkeypatch.setattr(_observer, "_can_queue", lambda product: queued.append(product) or True)
+    with watch(model) as watched:
+        model(x)
+        assert not queued
+        with torch.no_grad():
+            model(x)
+            model[2].weight.data[0, 0] += 1
+            model(x)
+    assert (len(queued), watched.counters["0"].checked) == (4, 3)
+    assert [(x.layer, x.culprit) for x in watched.failures] == [("2", "weights")]
 
 
 def test_bad_calls(model):

@@ -84,7 +84,9 @@ def test_a_padded_encoder_keeps_its_fused_kernel_and_is_checked(has_mode):
     assert torch.equal(output, expected) != has_mode
     assert watched.coverage == 1, watched
     assert all(layer.checked for layer in watched.counters.values())
-    assert {x.layer for x in watched.failures} == {f"layers.{n}.self_attn" for n in (0, 1) if has_mode}  # fmt: skip
+    assert {x.layer for x in watched.failures} == {
+        f"layers.{n}.self_attn" for n in (0, 1) if has_mode
+    }
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])

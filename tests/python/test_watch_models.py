@@ -27,7 +27,9 @@ def whisper():
 
 
 def t5():
-    model = tf.T5ForConditionalGeneration(tf.T5Config(vocab_size=200, d_model=64, d_kv=16, d_ff=96, num_layers=2))
+    model = tf.T5ForConditionalGeneration(
+        tf.T5Config(vocab_size=200, d_model=64, d_kv=16, d_ff=96, num_layers=2)
+    )
     mask = torch.arange(12) < torch.tensor([[12], [7]])
     return model, {"input_ids": tokens(), "attention_mask": mask, "decoder_input_ids": tokens()}
 
@@ -48,7 +50,9 @@ def mixtral(experts="grouped_mm"):
 
 
 def gpt2():
-    config = tf.GPT2Config(vocab_size=200, n_embd=64, n_layer=2, n_head=4, attn_implementation="eager")
+    config = tf.GPT2Config(
+        vocab_size=200, n_embd=64, n_layer=2, n_head=4, attn_implementation="eager"
+    )
     ids = tokens()
     return tf.GPT2LMHeadModel(config), {"input_ids": ids, "labels": ids}
 
@@ -149,6 +153,18 @@ def test_merging_an_adapter_comes_with_a_hint(autocasts):
     for text in (str(watched), str(watched.failures[0].report)):
         assert "weights have changed" in text
         assert "forget_weights()" in text
+
+
+def test_a_compiled_transformer_has_no_graph_break():
+    model, inputs = llama()
+    compiled = torch.compile(model.eval(), backend="aot_eager", fullgraph=True)
+    with torch.no_grad():
+        with watch(model) as watched:
+            logits = compiled(**inputs, use_cache=False).logits
+        assert torch.equal(logits, compiled(**inputs, use_cache=False).logits)
+        work = pytorch_count(lambda: model(**inputs))
+    assert (watched.ok, watched.coverage, counted_work(watched)) == (True, 1, work), watched
+    assert watched.counters["model.layers.1.mlp.up_proj"].checked == 1
 
 
 def test_generation_is_sampled_by_the_token():

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn, randn
 from watching import FLOATS, Calls, Faulty, counted_work, damage, watch
 
+from matcheck._cli.main import main
 from matcheck.torch._packing import unpack_int4
 
 FP8, BF16 = torch.float8_e4m3fn, torch.bfloat16
@@ -38,9 +39,19 @@ def scaled_v2(a, b, scale_a, scale_b):
 # The operator that a fault is planted in, the call, its tensors, and its multiply-adds.
 CASES = {
     "mm": ("mm", torch.mm, normal((5, 7), (7, 9)), 315),
-    "mm out": ("mm", lambda a, b: torch.mm(a.data, b.data, out=randn(5, 9)), normal((5, 7), (7, 9)), 315),
+    "mm out": (
+        "mm",
+        lambda a, b: torch.mm(a.data, b.data, out=randn(5, 9)),
+        normal((5, 7), (7, 9)),
+        315,
+    ),
     "addmm": ("addmm", lambda *x: torch.addmm(*x, alpha=2, beta=3), normal(9, (5, 7), (7, 9)), 315),
-    "addmm_": ("addmm_", lambda c, a, b: c.clone().addmm_(a, b), normal((5, 9), (5, 7), (7, 9)), 315),
+    "addmm_": (
+        "addmm_",
+        lambda c, a, b: c.clone().addmm_(a, b),
+        normal((5, 9), (5, 7), (7, 9)),
+        315,
+    ),
     "bmm": ("bmm", torch.bmm, normal((2, 5, 7), (2, 7, 9)), 630),
     "baddbmm": ("baddbmm", torch.baddbmm, normal(9, (2, 5, 7), (2, 7, 9)), 630),
     "addbmm": ("addbmm", torch.addbmm, normal(9, (2, 5, 7), (2, 7, 9)), 630),
@@ -67,9 +78,24 @@ CASES = {
         normal(*[(1, 2, 6, 8)] * 3),
         1152,
     ),
-    "experts": ("_grouped_mm", lambda *x: torch._grouped_mm(*x, ENDS), normal((48, 8), (3, 8, 16)), 6144),
-    "experts by depth": ("_grouped_mm", lambda *x: torch._grouped_mm(*x, ENDS), normal((8, 48), (48, 16)), 6144),
-    "experts by column": ("_grouped_mm", lambda *x: torch._grouped_mm(*x, ENDS), normal((3, 16, 8), (8, 48)), 6144),
+    "experts": (
+        "_grouped_mm",
+        lambda *x: torch._grouped_mm(*x, ENDS),
+        normal((48, 8), (3, 8, 16)),
+        6144,
+    ),
+    "experts by depth": (
+        "_grouped_mm",
+        lambda *x: torch._grouped_mm(*x, ENDS),
+        normal((8, 48), (48, 16)),
+        6144,
+    ),
+    "experts by column": (
+        "_grouped_mm",
+        lambda *x: torch._grouped_mm(*x, ENDS),
+        normal((3, 16, 8), (8, 48)),
+        6144,
+    ),
     "int8": ("_int_mm", torch._int_mm, lambda: (codes(20, 32), codes(32, 24)), 15360),
     "fp8": ("_scaled_mm", lambda *x: torch._scaled_mm(*x, out_dtype=BF16), scaled_operands, 32768),
     "fp8 v2": ("_scaled_mm_v2", scaled_v2, scaled_operands, 32768),
@@ -85,7 +111,7 @@ CASES = {
         int4_operands,
         25600,
     ),
-}  # fmt: skip
+}
 
 
 @pytest.fixture(params=CASES)
@@ -109,10 +135,21 @@ def test_right_results_pass_unchanged(case, mode):
 def test_a_fault_from_a_mode_is_found(case, is_inside):
     name, model, _ = case
     watched, fault = watch(model), Faulty(name)
-    with (watched if is_inside else fault), (fault if is_inside else watched), torch.no_grad():
+    with watched if is_inside else fault, fault if is_inside else watched, torch.no_grad():
         model()
     assert fault.planted == 1
     assert [(x.layer, x.culprit) for x in watched.failures] == [("Calls", "computation")]
+
+
+def test_the_evidence_of_a_fault_replays(case, tmp_path, capsys):
+    name, model, _ = case
+    with watch(model, evidence_directory=tmp_path) as watched, Faulty(name), torch.no_grad():
+        model()
+    (failure,) = watched.failures
+    assert list(tmp_path.iterdir()) == [failure.evidence], failure.evidence_error
+    assert str(failure.evidence) in str(watched)
+    assert main(["replay", str(failure.evidence)]) == 1
+    assert f"element {list(failure.report.findings[0].index)}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("is_in_place", [False, True])
@@ -135,8 +172,9 @@ def test_a_fault_from_a_prepended_hook_is_found(case, is_in_place):
 
 
 @pytest.mark.parametrize(
-    "name", ["mm", "addmm", "linear", "conv3d", "experts", "int8", "fp8", "int8 weights", "int4 weights"]
-)  # fmt: skip
+    "name",
+    ["mm", "addmm", "linear", "conv3d", "experts", "int8", "fp8", "int8 weights", "int4 weights"],
+)
 def test_changed_parameters_are_told_from_a_fault(name):
     _, function, tensors, _ = CASES[name]
     model = Calls(function, *tensors())
@@ -231,7 +269,7 @@ def quantise(model, name):
     ao.quantize_(model, configs[name]())
 
 
-@pytest.mark.parametrize("name", ["int8", "int8 dynamic", "fp8", "int4", "int4 unpacked"])  # fmt: skip
+@pytest.mark.parametrize("name", ["int8", "int8 dynamic", "fp8", "int4", "int4 unpacked"])
 def test_torchao(name):
     model = nn.Sequential(nn.Linear(128, 64), nn.GELU(), nn.Linear(64, 32)).to(BF16)
     quantise(model, name)
@@ -298,11 +336,17 @@ def test_an_operator_of_another_library_is_named():
 
 def test_the_share_of_attention_is_shown():
     model = Calls(F.scaled_dot_product_attention, *randn(3, 1, 4, 512, 32))
-    for options, shown in (({}, "6.2%"), ({"row_share": 1}, "100.0%"), ({"row_share": 0.25}, "25.0%")):  # fmt: skip
+    for options, shown in (
+        ({}, "6.2%"),
+        ({"row_share": 1}, "100.0%"),
+        ({"row_share": 0.25}, "25.0%"),
+    ):
         with watch(model, **options) as watched:
             model()
         assert f"{shown} of attention's rows recomputed" in str(watched)
-        assert watched.counters["Calls"].checked_share == pytest.approx(float(shown[:-1]) / 100, 0.01)  # fmt: skip
+        assert watched.counters["Calls"].checked_share == pytest.approx(
+            float(shown[:-1]) / 100, 0.01
+        )
 
 
 def test_single_queries_take_turns():

@@ -48,7 +48,9 @@ def main(rank, store):
         with watch(model) as watched:
             assert [step() for _ in range(4)] == expected
             assert (watched.ok, watched.coverage) == (True, 1), watched
-            assert sum(layer.checked for layer in watched.counters.values()) == 4 * 5, watched.table(True)
+            assert sum(layer.checked for layer in watched.counters.values()) == 4 * 5, (
+                watched.table(True)
+            )
             if distribute is not split:
                 with Faulty("addmm" * rank):
                     step()

@@ -148,7 +148,8 @@ struct LinearShortcut {
         field(names.forward) == nullptr &&
         attribute(module.type(), names.forward).is(stock_forward) &&
         attribute(functional, names.linear).is(product.function) &&
-        std::ranges::none_of(intruders, [](const nb::object& x) { return PyObject_IsTrue(x().ptr()) != 0; }) &&
+        std::ranges::none_of(intruders,
+                             [](const nb::object& x) { return PyObject_IsTrue(x().ptr()) != 0; }) &&
         call_method(input, names.is_neg).is(Py_False);
     // A parametrised or pruned tensor is not among the parameters.
     const nb::handle weight = PyDict_GetItem(field(names.parameters), names.weight);

@@ -17,8 +17,8 @@ class StepSampler {
   /// The steps are the one layer of a Monitor of their own, which has the rules for sampling.
   explicit StepSampler(Monitor& monitor)
       : monitor_(monitor),
-        steps_({.rate = monitor.options().rate,
-                .overhead_budget = monitor.options().overhead_budget}),
+        steps_(
+            {.rate = monitor.options().rate, .overhead_budget = monitor.options().overhead_budget}),
         step_(*steps_.add("step")) {}
 
   /// Whether to intercept this thread's products until `end`. `seconds` is the time spent so far.
@@ -47,7 +47,8 @@ class StepSampler {
     if (step.sampler != this) return;
     step.sampler = nullptr;
     usual_calls_ = std::move(step.calls);
-    // The way through the dispatcher cannot be timed, and takes up to three times as long as the checks.
+    // The way through the dispatcher cannot be timed, and takes up to three times as long as the
+    // checks.
     const detail::MonitorState& state = *step_.detail_state->monitor;
     state.charge(*step_.detail_state, state.now() - 4 * (seconds - step.seconds_before));
   }

@@ -1,6 +1,7 @@
 #pragma once
 
-// Reads PyTorch's CPU tensors and modules without its headers, so that one wheel serves any release.
+// Reads PyTorch's CPU tensors and modules without its headers, so that one wheel serves any
+// release.
 
 #include <nanobind/ndarray.h>
 

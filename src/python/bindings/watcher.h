@@ -82,9 +82,9 @@ class Watcher {
     const auto& [input, bias, output] = operands;
     // One module may have several weights. The GIL is kept, so no other thread is using these.
     layer.detail_state->probes = {weights.weights};
-    const Inspection inspection = detail::MonitorAccess::enqueue_taken(
-        monitor, layer, input.tensor, output.tensor, arithmetic_of(presets), context,
-        tensor_of(bias));
+    const Inspection inspection =
+        detail::MonitorAccess::enqueue_taken(monitor, layer, input.tensor, output.tensor,
+                                             arithmetic_of(presets), context, tensor_of(bias));
     static_cast<void>(monitor.submit(context));  // The Monitor counts an error itself.
     return inspection.failed() ? to_python(inspection) : nb::none();
   }
@@ -215,9 +215,10 @@ inline nb::tuple failures_among(const std::vector<Inspection>& inspections) {
 inline void bind_watcher(nb::module_& module) {
   using Access = detail::MonitorAccess;
   const nb::class_<Layer> layer_class(module, "Layer");
-  module.def("make_watcher",
-             [](const nb::dict& given) { return new Watcher(monitor_options(given)); },  // NOLINT
-             nb::rv_policy::take_ownership);
+  module.def(
+      "make_watcher",
+      [](const nb::dict& given) { return new Watcher(monitor_options(given)); },  // NOLINT
+      nb::rv_policy::take_ownership);
   module.def("stop_skipping", StepSampler::stop_skipping);
   nb::class_<Watcher>(module, "Watcher")
       .def_rw("seconds", &Watcher::seconds)
@@ -233,6 +234,11 @@ inline void bind_watcher(nb::module_& module) {
       .def("is_turn_of_single_query",
            [](Watcher& self, Layer layer) { return self.single_queries.take_turn(layer); })
       .def("takes", &Watcher::takes)
+      .def("charge",
+           [](const Watcher&, Layer layer, double seconds) {
+             const detail::MonitorState& state = *layer.detail_state->monitor;
+             state.charge(*layer.detail_state, state.now() - seconds);
+           })
       .def("leave_unchecked",
            [](Watcher& self, Layer layer, double work, std::string_view reason) {
              self.monitor.count_work(layer, work, reason);
@@ -260,18 +266,16 @@ inline void bind_watcher(nb::module_& module) {
                 raise_unless_ok(Access::configure(self.monitor, layer, {.row_share = rows}));
             };
             share(row_share);
-            const nb::object failure =
-                self.check(layer, product.operation, output.tensor, arithmetic_of(presets), context);
+            const nb::object failure = self.check(layer, product.operation, output.tensor,
+                                                  arithmetic_of(presets), context);
             share(std::nullopt);
             return failure;
           },
           "layer"_a, "product"_a, "output"_a, "presets"_a.none(), "row_share"_a, "context"_a)
       .def("queue", &Watcher::queue, "layer"_a, "weights"_a, "operands"_a, "presets"_a.none(),
            "context"_a)
-      .def("poll",
-           [](Watcher& self, Context& context) {
-             return failures_among(self.monitor.poll(context));
-           })
+      .def("poll", [](Watcher& self,
+                      Context& context) { return failures_among(self.monitor.poll(context)); })
       .def("collect",
            [](Watcher& self, Context& context) {
              return failures_among(without_gil([&] { return self.monitor.collect(context); }));
@@ -281,16 +285,16 @@ inline void bind_watcher(nb::module_& module) {
           [](Watcher& self, Layer layer, std::string_view kind, const View& weights,
              nb::handle parameter, std::vector<Prepared> probes, nb::object precision,
              nb::handle presets) {
-            self.make_known(
-                {.layer = layer,
-                 .kind = named<OperationKind>("the operation", kind),
-                 .weights = weights,
-                 .parameter = nb::borrow(parameter),
-                 .version =
-                     parameter.is_none() ? nb::none() : attribute(parameter, torch_names().version),
-                 .probes = std::move(probes),
-                 .precision = std::move(precision),
-                 .arithmetic = arithmetic_of(presets)});
+            self.make_known({.layer = layer,
+                             .kind = named<OperationKind>("the operation", kind),
+                             .weights = weights,
+                             .parameter = nb::borrow(parameter),
+                             .version = parameter.is_none()
+                                            ? nb::none()
+                                            : attribute(parameter, torch_names().version),
+                             .probes = std::move(probes),
+                             .precision = std::move(precision),
+                             .arithmetic = arithmetic_of(presets)});
           },
           "layer"_a, "kind"_a, "weights"_a, "parameter"_a.none(), "probes"_a, "precision"_a.none(),
           "presets"_a.none())

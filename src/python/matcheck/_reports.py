@@ -166,6 +166,8 @@ class Failure:
     """With `evidence_directory`: the file for `matcheck replay`."""
     evidence_error: str = ""
     """Why that file was not written."""
+    rank: int | None = None
+    """The process's, under torch.distributed."""
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,9 @@ def _after_prepended_hooks(module: nn.Module, _: object, output: object) -> None
 
 
 def _register_forward_hook(original: Any, module: Any, hook: object, **options: bool) -> object:
-    sites = [(x, x.sites.of(module)) for x in _observers() if options.get("prepend")]
+    if not options.get("prepend") or torch.compiler.is_compiling():
+        return original(module, hook, **options)
+    sites = [(observer, observer.sites.of(module)) for observer in _observers()]
     sites = [(observer, site) for observer, site in sites if site is not None]
     for observer, site in sites:
         observer.follow_hooks_of(site)
@@ -91,7 +93,9 @@ def _register_forward_hook(original: Any, module: Any, hook: object, **options: 
     return handle
 
 
-def _load_from_state_dict(original: Any, module: nn.Module, *args: object, **kwargs: object) -> None:
+def _load_from_state_dict(
+    original: Any, module: nn.Module, *args: object, **kwargs: object
+) -> None:
     """Tensors made in inference mode have no version to show the change."""
     original(module, *args, **kwargs)
     for observer in _observers():

@@ -1,6 +1,6 @@
 """Finds the products that Inductor has put into kernels of its own.
 
-It leaves most to PyTorch's operators, which are checked as ever. The dispatcher never sees the rest.
+It leaves most to PyTorch's operators, which are checked as ever. The dispatcher sees no other.
 """
 
 import re

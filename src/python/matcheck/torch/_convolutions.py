@@ -1,6 +1,6 @@
 """A convolution and its two gradients, each as an operation, its output and its arithmetic."""
 
-from torch import Tensor
+from torch import Tensor, unflatten
 from torch.nn.functional import pad
 
 from matcheck._convolution import convolution
@@ -59,7 +59,7 @@ def weight_gradient(
     wide, narrow = (gradient, x) if options.transposed else (x, gradient)
     wide = _without_excess(wide, narrow, result, options)
     operation = convolution(
-        wide.unflatten(1, (options.groups, -1)).transpose(0, 2).flatten(1, 2),
+        unflatten(wide, 1, (options.groups, -1)).transpose(0, 2).flatten(1, 2),
         narrow.transpose(0, 1),
         stride=options.dilation,
         dilation=options.stride,

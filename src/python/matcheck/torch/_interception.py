@@ -140,7 +140,7 @@ def _run_checked(
     """`writes` says that the result goes into an argument, which may be the one to add."""
     before = args
     if writes and operator.adds_to_first:
-        target = kwargs.get("out", args[0])
+        target: Any = kwargs.get("out", args[0])
         if target.untyped_storage()._cdata == args[0].untyped_storage()._cdata:
             before = (args[0].detach().clone(), *args[1:])
     first_node = _C._autograd._get_sequence_nr()
@@ -150,7 +150,7 @@ def _run_checked(
     return output
 
 
-class _InsideSubclasses(TorchDispatchMode):
+class _InsideSubclasses(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """A tensor subclass, such as DTensor, runs its own products where only a mode sees them."""
 
     @classmethod

@@ -73,6 +73,7 @@ class Observer:
         self._chooses_attention_rows = options.get("row_share") is None
         self._row_share = options.get("row_share") or 1
         self._on_failure = on_failure
+        self._keeps_evidence = options.get("evidence_directory") is not None
         self._is_urgent = is_urgent
         self._thread = _ThreadState()
         self._hooked: set[Site] = set()
@@ -124,21 +125,28 @@ class Observer:
         self.watcher.check_copies()
         start = perf_counter()
         failures = self.release_held()
-        is_readable = call.obstacle is None
-        stored = self.weights.find(call.weights) if is_readable and call.weights is not None else None
-        running = self.sites.running()
-        site = self._site_of(running, stored)
-        self.sites.mark_nodes(call.output, call.first_node, site)
-        if site is not None:
-            if is_readable and stored is None and running is site and site.module._parameters:
-                self.weights.read(site, site.module)
-            failures += self._count_and_check(call, site, stored, running is site)
+        try:
+            failures += self._name_and_check(call)
+        except Exception as error:  # It counts, but must not stop the model.
+            self.watcher.refuse(self.sites.root.layer, f"{type(error).__name__}: {error}")
         self.watcher.seconds += perf_counter() - start
         for failure in failures:
             self._on_failure(failure)
 
+    def _name_and_check(self, call: Call) -> list[Failure]:
+        weights = call.weights if call.obstacle is None else None
+        stored = None if weights is None else self.weights.find(weights)
+        running = self.sites.running()
+        site = self._site_of(running, stored)
+        self.sites.mark_nodes(call.output, call.first_node, site)
+        if site is None:
+            return []
+        if weights is not None and stored is None and site is running and site.module._parameters:
+            self.weights.read(site, site.module)  # They may have been replaced or converted.
+        return self._count_and_check(call, site, stored, site is running)
+
     def _site_of(self, running: Site | None, stored: Stored | None) -> Site | None:
-        owner = stored and stored.owner
+        owner = None if stored is None else stored.owner
         if running is None and _C._current_autograd_node() is not None:
             return self.sites.of_backward_pass(owner)
         if owner is None and running and type(running.module) is nn.TransformerEncoderLayer:
@@ -147,7 +155,9 @@ class Observer:
         is_own = stored is not None and running in stored.sites
         return running if is_own or (running is not None and running.is_layer) else owner or running
 
-    def _count_and_check(self, call: Call, site: Site, stored: Stored | None, is_running: bool) -> list[Failure]:
+    def _count_and_check(
+        self, call: Call, site: Site, stored: Stored | None, is_running: bool
+    ) -> list[Failure]:
         obstacle = call.obstacle
         if not obstacle and call.args[0].is_cuda and torch.cuda.is_current_stream_capturing():
             obstacle = "a CUDA graph has captured it"
@@ -175,7 +185,9 @@ class Observer:
     def _failure_before_first_use(self, site: Site, row: list[int]) -> Failure:
         failure = self.watcher.fail_for_changed_weights(site.layer, row)
         text = f"fail: row {row} of the weights changed before their first use"
-        return dataclasses.replace(failure, report=dataclasses.replace(failure.report, text=text))
+        report = dataclasses.replace(failure.report, text=text)
+        no_evidence = "no product was wrong, so there is none to replay" * self._keeps_evidence
+        return dataclasses.replace(failure, report=report, evidence_error=no_evidence)
 
     def _share_of_rows(self, call: Call, site: Site) -> float:
         if not (call.operator.is_attention and self._chooses_attention_rows):
@@ -191,7 +203,9 @@ class Observer:
         try:
             for product in products(call.output, *call.args, **call.kwargs):
                 product = self._with_source_of_cast(product, site)
+                start = perf_counter()
                 prepared = self.weights.prepared_for(product)
+                self.watcher.charge(site.layer, perf_counter() - start)
                 if prepared is not None and is_inference and _is_plain(product.operation):
                     if _can_queue(product):
                         failures += self._queue(product, prepared, site)
@@ -224,15 +238,22 @@ class Observer:
         output = view("output", product.output)
         described = lower(operation), output, product.arithmetic, share
         with site.lock:
-            failure = self.watcher.check(site.layer, *described, context_for(product.output, output))
+            failure = self.watcher.check(
+                site.layer, *described, context_for(product.output, output)
+            )
         if failure is not None and prepared is not None and has_stale_copy(product, prepared):
             failure = dataclasses.replace(failure, culprit="weights")
         return [] if failure is None else [failure]
 
     def _make_known(self, call: Call, product: Product, prepared: Prepared, site: Site) -> None:
-        """Lets C++ alone handle the next calls with these weights, if they can only be this site's."""
+        """Leaves the next calls with these weights to C++, if they can only be this site's."""
         weights: Any = product.operation.b
-        if not _shortcuts.EXIST or call.operator.plain_kind is None or product.stored or weights.is_complex():
+        if (
+            not _shortcuts.EXIST
+            or call.operator.plain_kind is None
+            or product.stored
+            or weights.is_complex()
+        ):
             return
         stored: Any = self.weights.find(weights)
         if [x for x in stored.sites if x.is_layer] != [site] or site in self._hooked:
@@ -256,7 +277,9 @@ class Observer:
         self._queueing[context] = threading.get_ident()
         failure = self.watcher.queue(site.layer, weights, operands, product.arithmetic, context)
         self._thread.queued += 1
-        found = self.watcher.poll(context) if self._thread.queued % _QUEUED_BETWEEN_POLLS == 0 else ()
+        found = (
+            self.watcher.poll(context) if self._thread.queued % _QUEUED_BETWEEN_POLLS == 0 else ()
+        )
         return [*found, *filter(None, [failure])]
 
     def poll(self) -> None:

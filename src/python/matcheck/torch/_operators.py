@@ -234,7 +234,9 @@ def _attention(overload: Any, causal_align: Any = "top_left") -> Operator:
     def products(outputs: tuple[Tensor, ...], *args: Any, **kwargs: Any) -> Iterator[Product]:
         given = dict(zip(names, args, strict=False)) | kwargs
         operation = mc.attention(
-            *args[:3],
+            args[0],
+            args[1],
+            args[2],
             given.get("attn_mask", given.get("attn_bias")),
             is_causal=given.get("is_causal", False),
             causal_align=causal_align,

@@ -15,7 +15,7 @@ def _nibbles(packed: Tensor) -> Tensor:
 
 @lru_cache(maxsize=16)
 def _places(rows: int, columns: int) -> Tensor:
-    """Where each code of a block lies. It is learnt by packing the codes' indices digit by digit."""
+    """Where each code of a block lies, as packing their indices digit by digit shows."""
     indices = torch.arange(rows * columns, dtype=torch.int32).view(rows, columns)
     origins = torch.zeros_like(indices)
     for shift in range(0, indices.numel().bit_length(), 4):
@@ -27,7 +27,7 @@ def _places(rows: int, columns: int) -> Tensor:
 def unpack_int4(packed: Tensor) -> Tensor:
     """Bytes of shape (n, k / 2) that hold each row's codes in order, the low half first."""
     blocks = []
-    for block in packed.split(_BLOCK_ROWS):
+    for block in torch.split(packed, _BLOCK_ROWS):
         codes = _nibbles(block)
         codes = codes.flatten()[_places(*codes.shape)].view(codes.shape)
         blocks.append(codes[:, 0::2] | codes[:, 1::2] << 4)

@@ -108,6 +108,8 @@ class Sites:
     def of(self, module: nn.Module) -> Site | None:
         """It notices modules that have been added to the model."""
         site = self._by_module.get(id(module))
+        if "_is_replica" in vars(module):
+            return self.root  # nn.DataParallel makes new ones for each call.
         if site is None and id(module) not in self._strangers:
             self._read_model()
             site = self._by_module.get(id(module))
@@ -146,6 +148,6 @@ class Sites:
 
     def of_backward_pass(self, owner: Site | None) -> Site | None:
         """For the node that autograd is running. `owner` is the layer whose weights it reads."""
-        node = torch._C._current_autograd_node()
+        node: Any = torch._C._current_autograd_node()
         site: Site | None = node.metadata.get(self._tag, owner or self.root)
         return site and site.backward

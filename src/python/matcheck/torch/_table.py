@@ -76,4 +76,6 @@ def table(
         lines.append(f"{label} failure, in {printable(failure.layer)}: {failure.report}")
         if failure.evidence is not None:
             lines.append(printable(f"  evidence: {failure.evidence}"))
+        if failure.evidence_error:
+            lines.append(printable(f"  no evidence: {failure.evidence_error}"))
     return "\n".join(lines)

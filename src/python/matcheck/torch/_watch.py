@@ -16,8 +16,8 @@ from matcheck.torch._observer import Observer
 
 _KEPT_FAILURES = 100
 _CHANGED_WEIGHTS = (
-    "the weights have changed since they were prepared. If that was meant, as with a write to .data "
-    "or peft's merge_adapter(), call watch.forget_weights() after the change"
+    "the weights have changed since they were prepared. If that was meant, as with a write to "
+    ".data or peft's merge_adapter(), call watch.forget_weights() after the change"
 )
 
 
@@ -112,6 +112,10 @@ class Watch:
         if self._observer is not None:
             self._observer.collect()
         return self._failures
+
+    @failures.setter
+    def failures(self, failures: list[Failure]) -> None:
+        self._failures = failures
 
     @property
     def counters(self) -> dict[str, LayerCounters]:

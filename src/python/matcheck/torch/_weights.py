@@ -129,7 +129,9 @@ class Weights:
         # FSDP refills one parameter's memory with new values, and leaves no trace of that.
         is_refilled = getattr(module, "_is_fsdp_managed_module", False)
         parameters = [] if is_refilled else module._parameters.values()
-        current = [(p, x) for p in parameters if isinstance(p, nn.Parameter) for x in _tensors_in(p)]
+        current = [
+            (p, x) for p in parameters if isinstance(p, nn.Parameter) for x in _tensors_in(p)
+        ]
         earlier = self._by_module.get(id(module), [])
         is_same = [(_storage_of(x), id(p)) for p, x in current] == [
             (storage, id(stored.parameter)) for storage, stored in earlier
@@ -200,7 +202,9 @@ class Weights:
         row = bias if bias is not None and bias.dim() == 1 and bias.numel() > 1 else None
         # Whatever is wrong with the weights, the unprepared check will say.
         with suppress(TypeError, ValueError):
-            probes = [PreparedWeights(factor, layout, row, x.copy()) for x in self._options_of_probes]
+            probes = [
+                PreparedWeights(factor, layout, row, x.copy()) for x in self._options_of_probes
+            ]
             home.prepared[key] = Prepared(probes, factor, stamp)
             home.prepared_elements += tensors[0].numel()
             self._follow_gradients(home)
