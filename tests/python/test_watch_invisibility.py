@@ -12,7 +12,9 @@ from unittest import mock
 import pytest
 import torch
 from torch import nn
-from watching import Faulty, counted_work, damage, watch
+from torch.nn.attention.flex_attention import flex_attention
+from torch.utils.checkpoint import checkpoint
+from watching import Calls, Faulty, counted_work, damage, watch
 
 
 class Block(nn.Module):
@@ -310,6 +312,29 @@ def test_a_part_that_is_compiled_during_the_watch_is_checked(model, x):
         with whole[0].register_forward_hook(lambda m, x, y: damage(y)):
             whole(x)
     assert (watched.ok, counted_work(watched)) == (True, 2 * BLOCK_WORK), watched
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention")
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: flex_attention(x, x, x),
+        lambda x: torch.cond(x.sum() > 0, lambda y: y[..., :8] @ y, lambda y: y[..., 8:] @ y, (x,)),
+        torch.compile(
+            lambda x: checkpoint(torch.matmul, x, x.mT, use_reentrant=False),
+            backend="aot_eager",
+            fullgraph=True,
+        ),
+    ],
+    ids=["flex_attention", "cond", "compiled checkpoint"],
+)
+def test_higher_order_operators(function):
+    model = Calls(function, torch.randn(1, 2, 8, 16)).requires_grad_(False)
+    with watch(model) as watched:
+        output = model()
+    assert torch.equal(output, model())
+    assert (watched.ok, watched.coverage) == (True, 1), watched
 
 
 def test_ranks_of_ddp_fsdp_and_tensor_parallelism(tmp_path):

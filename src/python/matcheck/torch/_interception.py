@@ -34,7 +34,11 @@ _HARMLESS = (
     _Key.AutogradOther,  # An absent bias can bring it.
 )
 # These call other operators, which a mode would hide from us.
-_FUSED_LAYERS = ("aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention")
+_FUSED_LAYERS = (
+    "aten::_transformer_encoder_layer_fwd",
+    "aten::_native_multi_head_attention",
+    "aten::_trilinear",
+)
 
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -259,6 +263,10 @@ def _library(namespace: str) -> Any:
     library: Any = torch.library.Library(namespace, "IMPL")  # type: ignore[no-untyped-call]
     if namespace == "_":
         library.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
+        # Higher-order operators, such as cond and flex_attention, are dispatched in Python.
+        torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(KEY)
+        for operator in torch._ops._higher_order_ops.values():
+            operator.fallthrough(KEY)
     return library
 
 
