@@ -1,7 +1,7 @@
 """Plants one fault in a run of a real model, and prints how often a watch and sdcguard find it.
 
 A fault changes one random element of the result of one random operator, by a multiple of that
-result's rms. The models keep their first layers only, since depth would add nothing but time.
+result's rms. The models keep their first layers and words only, since more would add nothing but time.
 """
 
 import argparse
@@ -20,9 +20,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import matcheck.torch
 
 SIZES = (0.01, 0.1, 1, 10)
-SMOLLM2 = partial(pretrained.smollm2, num_hidden_layers=3)
+SMOLLM2 = partial(pretrained.smollm2, words=1024, num_hidden_layers=2)
 RESNET = partial(pretrained.resnet50, pixels=32)
-GPT2 = partial(pretrained.gpt2_training, length=16, n_layer=1)
+GPT2 = partial(pretrained.gpt2_training, length=16, words=1024, n_layer=1)
 KINDS: dict[str, tuple[Callable[[torch.dtype], pretrained.Run], str]] = {
     "linear layer": (SMOLLM2, "mm"),
     "attention": (SMOLLM2, "_scaled_dot_product_flash_attention_for_cpu"),

@@ -21,13 +21,20 @@ def tokens(name: str, count: int) -> Any:
     return tokenizer(_TEXT * count, return_tensors="pt").input_ids[:, :count]
 
 
+def _language_model(name: str, length: int, words: int | None, **options: Any) -> tuple[Any, Any]:
+    """The model, with only its first `words` if they are given, and its input."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, **options)
+    model.resize_token_embeddings(words)
+    return model, tokens(name, length) % model.config.vocab_size
+
+
 def _inference(model: Any, **inputs: Any) -> Run:
     return model.eval(), torch.no_grad()(lambda: model(**inputs))
 
 
-def smollm2(dtype: torch.dtype, **config: int) -> Run:
-    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=dtype, **config)
-    return _inference(model, input_ids=tokens(SMOLLM2, 32))
+def smollm2(dtype: torch.dtype, words: int | None = None, **config: int) -> Run:
+    model, ids = _language_model(SMOLLM2, 32, words, dtype=dtype, **config)
+    return _inference(model, input_ids=ids)
 
 
 def t5(dtype: torch.dtype) -> Run:
@@ -64,11 +71,13 @@ def mixtral(dtype: torch.dtype) -> Run:
     return _inference(model, input_ids=torch.randint(1000, (1, 64)))
 
 
-def gpt2_training(dtype: torch.dtype, length: int = 128, **config: int) -> Run:
+def gpt2_training(
+    dtype: torch.dtype, length: int = 128, words: int | None = None, **config: int
+) -> Run:
     """bf16 means autocast."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(GPT2, **config).train()
+    model, ids = _language_model(GPT2, length, words, **config)
+    model.train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
-    ids = tokens(GPT2, length)
 
     def step() -> None:
         optimizer.zero_grad()

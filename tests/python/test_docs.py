@@ -7,7 +7,8 @@ import pytest
 OUTPUTS = {
     "attention.md": ["pass: attention"],
     "convolution.md": ["pass: convolution"],
-    "python.md": ["fail: mm", "pass: mm", "layer"],
+    "python.md": ["fail: mm", "pass: mm"],
+    "watch.md": ["matcheck: ok, coverage 100.0%, 5 of 5 calls checked"],
 }
 
 

@@ -6,13 +6,13 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 from torch import nn
-from torch.nn.attention.flex_attention import flex_attention
 from torch.utils.checkpoint import checkpoint
 from watching import Calls, Faulty, counted_work, damage, watch
 
@@ -319,7 +319,7 @@ def test_a_part_that_is_compiled_during_the_watch_is_checked(model, x):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: flex_attention(x, x, x),
+        lambda x: import_module("torch.nn.attention.flex_attention").flex_attention(x, x, x),
         lambda x: torch.cond(x.sum() > 0, lambda y: y[..., :8] @ y, lambda y: y[..., 8:] @ y, (x,)),
         torch.compile(
             lambda x: checkpoint(torch.matmul, x, x.mT, use_reentrant=False),

@@ -12,7 +12,6 @@ from matcheck.torch._packing import unpack_int4
 FP8, BF16 = torch.float8_e4m3fn, torch.bfloat16
 ENDS = torch.tensor([16, 16, 48], dtype=torch.int32)
 FLASH = "_scaled_dot_product_flash_attention_for_cpu"
-ROW_WISE = [F.ScalingType.RowWise] * 2
 
 
 def codes(*shape):
@@ -33,7 +32,8 @@ def normal(*shapes):
 
 
 def scaled_v2(a, b, scale_a, scale_b):
-    return F.scaled_mm(a, b, scale_a, ROW_WISE[0], scale_b, ROW_WISE[1], output_dtype=BF16)
+    by_row = F.ScalingType.RowWise
+    return F.scaled_mm(a, b, scale_a, by_row, scale_b, by_row, output_dtype=BF16)
 
 
 # The operator that a fault is planted in, the call, its tensors, and its multiply-adds.
@@ -332,6 +332,18 @@ def test_an_operator_of_another_library_is_named():
         model()
     assert (watched.ok, watched.coverage) == (True, 0.5)
     assert "elsewhere::tiny_gemm" in str(watched)
+
+
+def test_a_layer_that_bypasses_the_dispatcher_is_named():
+    class Direct(nn.Linear):
+        def forward(self, x):
+            return torch.from_numpy(x.numpy() @ self.weight.numpy().T)
+
+    model = nn.Sequential(nn.Linear(8, 8), Direct(8, 24)).requires_grad_(False)
+    with watch(model) as watched:
+        model(randn(4, 8))
+    assert (watched.ok, watched.coverage) == (True, 0.25)
+    assert "1: not checked, 75.0% of the work: its forward dispatched no" in str(watched)
 
 
 def test_the_share_of_attention_is_shown():

@@ -17,8 +17,6 @@ from matcheck.torch import _hooks, _interception, _shortcuts
 from matcheck.torch._interception import intercept_in_this_thread, outside_dynamo
 from matcheck.torch._observer import Observer, unseen
 
-_STEP, _BEFORE_PREPENDED, _AFTER_PREPENDED = _hooks.KEYS
-
 
 class _Shared:
     """What is in place while any watch runs."""
@@ -83,13 +81,13 @@ def _register_forward_hook(original: Any, module: Any, hook: object, **options: 
     sites = [(observer, site) for observer, site in sites if site is not None]
     for observer, site in sites:
         observer.follow_hooks_of(site)
-        after = _AFTER_PREPENDED, _after_prepended_hooks, True
+        after = _hooks.AFTER_PREPENDED, _after_prepended_hooks, True
         _hooks.add_final_hook(observer.cleanup, module, *after)
     handle = original(module, hook, **options)
     for observer, _ in sites:
-        before = _BEFORE_PREPENDED, _before_prepended_hooks, True
+        before = _hooks.BEFORE_PREPENDED, _before_prepended_hooks, True
         _hooks.add_hook(observer.cleanup, module._forward_hooks, *before)
-        module._forward_hooks.move_to_end(_BEFORE_PREPENDED, last=False)
+        module._forward_hooks.move_to_end(_hooks.BEFORE_PREPENDED, last=False)
     return handle
 
 
@@ -130,7 +128,8 @@ def follow_inductor() -> None:
         if not _Shared.follows_inductor and "torch._dynamo" in sys.modules:
             _Shared.follows_inductor = True
             _Shared.cleanup.callback(setattr, _Shared, "follows_inductor", False)
-            graphs = importlib.import_module("torch._inductor.output_code")
+            home = "output_code" if torch.__version__ >= "2.6" else "codecache"
+            graphs = importlib.import_module(f"torch._inductor.{home}")
             _hooks.wrap_method(_Shared.cleanup, graphs.CompiledFxGraph, "__call__", _run_graph)
 
 
@@ -163,6 +162,6 @@ def attach(observer: Observer) -> None:
         if len(_interception.observers) == 1:
             _attach_to_pytorch(_Shared.cleanup)
         follow_inductor()
-    _hooks.add_hook(cleanup, model._forward_pre_hooks, _STEP, _before_step, is_first=True)
-    _hooks.add_final_hook(cleanup, model, _STEP, _after_step, is_first=False)
+    _hooks.add_hook(cleanup, model._forward_pre_hooks, _hooks.STEP, _before_step, is_first=True)
+    _hooks.add_final_hook(cleanup, model, _hooks.STEP, _after_step, is_first=False)
     intercept_in_this_thread(True)

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 # PyTorch numbers its own hooks from 0. Fixed keys also spare torch.compile a recompilation.
-KEYS = range(-3, 0)
+STEP, BEFORE_PREPENDED, AFTER_PREPENDED, SILENCE = _KEYS = range(-4, 0)
 
 
 def add_hook(cleanup: ExitStack, hooks: Any, key: int, hook: object, is_first: bool) -> None:
     """`hooks` is one of a module's tables. A hook that is there is shared, and keeps its place."""
 
     def others() -> dict[int, object]:
-        return {number: each for number, each in hooks.items() if number not in KEYS}
+        return {number: each for number, each in hooks.items() if number not in _KEYS}
 
     def remove() -> None:
         users.remove(key)

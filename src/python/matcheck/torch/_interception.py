@@ -80,6 +80,9 @@ _known_names: set[str] = set()
 def outside_dynamo(function: _Function) -> _Function:
     """Keeps torch.compile from compiling a function that compiled code happens to call."""
     frames = _C._dynamo.eval_frame
+    if hasattr(frames, "skip_code"):  # Before PyTorch 2.7.
+        frames.skip_code(function.__code__)
+        return function
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
     return function
@@ -105,7 +108,8 @@ class _Route(NamedTuple):
     is_plain_cpu: bool
 
 
-_routes: dict[int, _Route] = {}
+_routes: dict[object, _Route] = {}
+_identify: Any = getattr(_C.DispatchKeySet, "raw_repr", repr)  # Older releases lack the first.
 
 
 def _add_route(keys: Any) -> _Route:
@@ -119,7 +123,7 @@ def _add_route(keys: Any) -> _Route:
         map(keys.has, (_Key.Python, _Key.Conjugate, _Key.Negative, *_BACKENDS[1:]))
     )
     onward = keys & _C._dispatch_keyset_full_after(KEY)
-    route = _routes[keys.raw_repr()] = _Route(onward, is_plain, has_python, is_plain_cpu)
+    route = _routes[_identify(keys)] = _Route(onward, is_plain, has_python, is_plain_cpu)
     return route
 
 
@@ -127,7 +131,7 @@ def _has_subclass(args: Arguments) -> bool:
     return any(isinstance(x, Tensor) and _C._dispatch_keys(x).has(_Key.Python) for x in args)
 
 
-def _work_seen() -> int:
+def work_seen() -> int:
     """By this thread so far. A shortcut counts as 1, which shows that there was one."""
     return _thread.work_seen + _core.shortcuts_taken()
 
@@ -194,19 +198,20 @@ def _run_unchecked(
     operator, onward = _operators[overload], route.onward
     is_fused_layer = overload.name() in _FUSED_LAYERS
     has_subclass = route.has_python and _has_subclass(args)
-    is_traced = has_subclass and any(map(is_fake, args))
+    has_fake_mode = _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+    is_traced = has_fake_mode or (has_subclass and any(map(is_fake, args)))
     if is_traced:
         for observer in observers:
             observer.saw_tracing()
     if is_fused_layer and not has_subclass:
         onward = onward.remove(_Key.Python)
-    work_before, first_node = _work_seen(), _C._autograd._get_sequence_nr()
+    work_before, first_node = work_seen(), _C._autograd._get_sequence_nr()
     if has_subclass and not is_traced and not _InsideSubclasses.is_active():
         with _InsideSubclasses():  # type: ignore[no-untyped-call]
             output = overload.redispatch(onward, *args, **kwargs)
     else:
         output = overload.redispatch(onward, *args, **kwargs)
-    seen = _work_seen() - work_before
+    seen = work_seen() - work_before
     is_all_seen = seen > 0 and (operator.products is not None or is_fused_layer or has_subclass)
     if is_all_seen or is_traced or onward.has(_Key.Meta):
         return output
@@ -226,9 +231,9 @@ def _kernel_for(overload: Any, operator: Operator) -> Callable[..., Any]:
     shortcut: _core.KernelShortcut | None = None
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        route = _routes.get(keys.raw_repr()) or _add_route(keys)
+        route = _routes.get(_identify(keys)) or _add_route(keys)
         if shortcut is not None and route.is_plain_cpu:
-            shortcut.add_plain_keys(keys.raw_repr())
+            shortcut.add_plain_keys(_identify(keys))
         if not observers:
             _set_included(KEY, False)  # The last watch has ended, in another thread.
             return redispatch(route.onward, *args, **kwargs)
@@ -252,7 +257,8 @@ def _unfused_on_cpu(fused: Callable[..., Any]) -> Callable[..., Any]:
     def kernel(keys: Any, *args: Any, use_gelu: bool = False, **scalars: Any) -> Any:
         if not args[0].is_cpu or _has_subclass(args):
             return fused(keys, *args, use_gelu=use_gelu, **scalars)
-        product = torch.addmm(*args, **scalars)
+        with _C._DisableAutocast():
+            product = torch.addmm(*args, **scalars)
         return _C._nn.gelu_(product) if use_gelu else product.relu_()
 
     return outside_dynamo(kernel)
@@ -262,7 +268,7 @@ def _unfused_on_cpu(fused: Callable[..., Any]) -> Callable[..., Any]:
 def _library(namespace: str) -> Any:
     library: Any = torch.library.Library(namespace, "IMPL")  # type: ignore[no-untyped-call]
     if namespace == "_":
-        library.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
+        library.m.fallback_fallthrough(_KEY_NAME)
         # Higher-order operators, such as cond and flex_attention, are dispatched in Python.
         torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(KEY)
         for operator in torch._ops._higher_order_ops.values():

@@ -17,7 +17,7 @@ from matcheck._operations import Operation, lower
 from matcheck._options import MonitorOptions
 from matcheck._reports import Failure
 from matcheck._tensors import view, view_if_given
-from matcheck.torch import _hooks, _shortcuts
+from matcheck.torch import _hooks, _shortcuts, _silent_layers
 from matcheck.torch._compiled import CompiledGraphs
 from matcheck.torch._interception import Call
 from matcheck.torch._operators import Product
@@ -94,6 +94,7 @@ class Observer:
             self._parents[id(module.out_proj)] = site  # It multiplies by that weight itself.
         owner = self._parents.get(id(module), site)
         self.weights.read(owner, module)
+        _silent_layers.follow(site, self.cleanup)
         if owner.is_layer:
             _ = owner.layer  # It is listed even if it never runs.
         # Either lets a change before the first call be seen.

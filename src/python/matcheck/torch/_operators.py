@@ -299,6 +299,6 @@ def checked_operators() -> dict[Any, Operator]:
         ("cudnn_attention", "top_left"),
         ("fused_attention_overrideable", "top_left"),
     ):
-        overload = getattr(aten, f"_scaled_dot_product_{kernel}").default
-        operators[overload] = _attention(overload, causal_align)
+        if packet := getattr(aten, f"_scaled_dot_product_{kernel}", None):
+            operators[packet.default] = _attention(packet.default, causal_align)
     return operators
