@@ -1,7 +1,7 @@
 """Plants one fault in a run of a real model, and prints how often a watch and sdcguard find it.
 
 A fault changes one random element of the result of one random operator, by a multiple of that
-result's rms. The models keep their first layers and words only, since more would add nothing but time.
+result's rms. The models keep their first layers and words only, to save time.
 """
 
 import argparse
