@@ -1,15 +1,13 @@
-"""Generates text with real models while every linear layer is checked.
+"""Generates text with real models under a watch.
 
-Prints false alarms, the slowdown, and how often a flipped output bit is caught. It exits with 1 on
+Prints false alarms, and how often a flipped output bit is caught. It exits with 1 on
 a false failure, on changed text, or if more than 0.1% of the checks are inconclusive.
 """
 
 import argparse
 import json
 import random
-import statistics
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -41,11 +39,9 @@ class Generator:
         self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
         self.tokens = tokens
 
-    def generate(self, turn: int) -> tuple[list[int], float]:
-        """The tokens, and the seconds that they took."""
+    def generate(self, turn: int) -> list[int]:
         prompt = self.tokenizer(PROMPTS[turn % len(PROMPTS)], return_tensors="pt")
         torch.manual_seed(turn)
-        start = time.perf_counter()
         tokens = self.model.generate(
             **prompt,
             do_sample=True,
@@ -53,37 +49,30 @@ class Generator:
             max_new_tokens=self.tokens,
             pad_token_id=self.tokenizer.eos_token_id,
         )
-        return tokens[0].tolist(), time.perf_counter() - start
+        return list(tokens[0].tolist())
 
 
 def measure_alarms(generator: Generator, checks: int) -> dict[str, Any]:
     watch = matcheck.torch.watch(generator.model, quiet=True)
-    generator.generate(0)
-    ratios: list[float] = []
-    is_same = True
+    turn, is_same = 0, True
     while sum(layer.checked + layer.errors for layer in watch.counters.values()) < checks:
-        plain, plain_seconds = generator.generate(len(ratios))
+        plain = generator.generate(turn)
         with watch:
-            checked, checked_seconds = generator.generate(len(ratios))
-        is_same &= plain == checked
-        ratios.append(checked_seconds / plain_seconds)
+            is_same &= generator.generate(turn) == plain
+        turn += 1
     for failure in watch.failures[:3]:
         print(failure.layer, failure.report, file=sys.stderr)
     totals = {
         key: sum(getattr(layer, key) for layer in watch.counters.values())
         for key in ("checked", "failed", "inconclusive", "errors")
     }
-    return totals | {
-        "same_text": is_same,
-        "slowdown_percent": 100 * statistics.median(ratios) - 100,
-    }
+    return totals | {"same_text": is_same}
 
 
 def record_calls(generator: Generator, texts: int) -> list[tuple[Any, torch.Tensor, torch.Tensor]]:
     """The module, input and output of each layer's calls."""
     calls: list[tuple[Any, torch.Tensor, torch.Tensor]] = []
-    with matcheck.torch.watch(generator.model, quiet=True) as watch:
-        layers = [generator.model.get_submodule(name) for name in watch.counters]
+    layers = [x for x in generator.model.modules() if type(x).__name__ in ("Linear", "Conv1D")]
     hooks = [
         layer.register_forward_hook(lambda m, x, y: calls.append((m, x[0].clone(), y.clone())))
         for layer in layers

@@ -116,6 +116,10 @@ MATCHECK_API bool MonitorAccess::takes_call(Monitor& monitor, Layer layer) {
   return false;
 }
 
+MATCHECK_API void MonitorAccess::count(Monitor& monitor, Layer layer, const Report& report) {
+  monitor.state_->count(*layer.detail_state, report);
+}
+
 MATCHECK_API void MonitorAccess::skip(Monitor& monitor, Layer layer, std::int64_t calls) noexcept {
   if (owns(*monitor.state_, layer))
     layer.detail_state->skipped.fetch_add(calls, std::memory_order_relaxed);

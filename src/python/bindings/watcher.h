@@ -3,6 +3,7 @@
 // The Monitor behind matcheck.torch.watch.
 
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
@@ -215,10 +216,9 @@ inline nb::tuple failures_among(const std::vector<Inspection>& inspections) {
 inline void bind_watcher(nb::module_& module) {
   using Access = detail::MonitorAccess;
   const nb::class_<Layer> layer_class(module, "Layer");
-  module.def(
-      "make_watcher",
-      [](const nb::dict& given) { return new Watcher(monitor_options(given)); },  // NOLINT
-      nb::rv_policy::take_ownership);
+  module.def("make_watcher", [](const nb::dict& given) {
+    return std::make_unique<Watcher>(monitor_options(given));
+  });
   module.def("stop_skipping", StepSampler::stop_skipping);
   nb::class_<Watcher>(module, "Watcher")
       .def_rw("seconds", &Watcher::seconds)
@@ -244,18 +244,16 @@ inline void bind_watcher(nb::module_& module) {
              self.monitor.count_work(layer, work, reason);
            })
       .def("fail_for_changed_weights",
-           [](Watcher&, Layer layer, std::vector<std::int64_t> index) {
+           [](Watcher& self, Layer layer, std::vector<std::int64_t> index) {
              index.push_back(0);
              Report report = {.verdict = Verdict::kFail, .finding_count = 1, .margin = -1};
              report.findings.push_back({FindingKind::kOperandChanged, Shape(index)});
-             const_cast<detail::MonitorState*>(layer.detail_state->monitor)
-                 ->count(*layer.detail_state, report);
+             Access::count(self.monitor, layer, report);
              return to_python(Inspection{layer.detail_state->name, false, report, triage(report)});
            })
       .def("refuse",
-           [](Watcher&, Layer layer, std::string_view reason) {
-             const_cast<detail::MonitorState*>(layer.detail_state->monitor)
-                 ->count(*layer.detail_state, {.status = {StatusCode::kUnsupported, reason}});
+           [](Watcher& self, Layer layer, std::string_view reason) {
+             Access::count(self.monitor, layer, {.status = {StatusCode::kUnsupported, reason}});
            })
       .def(
           "check",

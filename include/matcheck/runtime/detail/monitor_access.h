@@ -31,6 +31,9 @@ struct MonitorAccess {
   /// can say what is wrong.
   static bool takes_call(Monitor& monitor, Layer layer);
   static void skip(Monitor& monitor, Layer layer, std::int64_t calls = 1) noexcept;
+  /// Counts a taken call that the integration has judged itself. Requires one of the Monitor's
+  /// layers.
+  static void count(Monitor& monitor, Layer layer, const Report& report);
 
   /// The Monitor's own arithmetic wins over `usual_arithmetic`.
   static Inspection check_taken(Monitor& monitor, Layer layer, const Operation& operation,
