@@ -1,6 +1,8 @@
 import copy
+import gc
 import json
 import re
+import weakref
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ from torch import nn
 from watching import watch
 
 import matcheck.torch
-from matcheck.torch import _observer
+from matcheck.torch._device_queue import DeviceQueue
 
 
 @pytest.fixture
@@ -89,6 +91,20 @@ def test_training_is_no_corruption(model, x, change):
         model[0].weight.data[0, 0] += 1
         model(x)
     assert [failure.culprit for failure in watched.failures] == ["weights"]
+
+
+def test_replaced_weights_are_let_go(model, x):
+    with watch(model) as watched:
+        first = weakref.ref(model[0].weight)
+        for _ in range(5):
+            model[0].weight = nn.Parameter(torch.randn(96, 48))
+            model[2].weight.data = torch.randn(40, 96)
+            model(x).sum().backward()
+        gc.collect()
+        assert first() is None
+        assert len(model[2].weight._backward_hooks) == 1
+    assert watched.ok
+    assert not model[2].weight._backward_hooks
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -219,7 +235,7 @@ def test_a_long_table_is_cut_short():
 def test_layers_on_a_device_are_queued(model, x, monkeypatch):
     """A Monitor checks what is queued on the CPU at once, so this shows only the way there."""
     queued = []
-    monkeypatch.setattr(_observer, "_can_queue", lambda product: queued.append(product) or True)
+    monkeypatch.setattr(DeviceQueue, "takes", lambda _, product: queued.append(product) or True)
     with watch(model) as watched:
         model(x)
         assert not queued

@@ -14,8 +14,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from matcheck import _core
 from matcheck.torch import _hooks, _interception, _shortcuts
-from matcheck.torch._interception import intercept_in_this_thread, outside_dynamo
-from matcheck.torch._observer import Observer, unseen
+from matcheck.torch._interception import intercept_in_this_thread, outside_dynamo, unseen
+from matcheck.torch._observer import Observer
 
 
 class _Shared:
@@ -51,14 +51,14 @@ def _after_step(model: nn.Module, *_: object) -> None:
     for observer in _observers():
         if observer.model is model:
             observer.watcher.end_step()
-            observer.poll()
+            observer.announce(observer.devices.poll())
 
 
 @outside_dynamo
 def _before_prepended_hooks(module: nn.Module, _: object, output: object) -> None:
     if torch.compiler.is_compiling():
         return
-    for held in filter(None, (observer.held_by(module) for observer in _observers())):
+    for held in filter(None, (observer.held.of(module) for observer in _observers())):
         with unseen():
             held.before_hooks(_hooks.first_tensor(output))
 
@@ -68,10 +68,10 @@ def _after_prepended_hooks(module: nn.Module, _: object, output: object) -> None
     if torch.compiler.is_compiling():
         return
     for observer in _observers():
-        if held := observer.held_by(module):
+        if held := observer.held.of(module):
             with unseen():
                 held.after_hooks(_hooks.first_tensor(output))
-            observer.announce_held()
+            observer.announce(observer.held.release())
 
 
 def _register_forward_hook(original: Any, module: Any, hook: object, **options: bool) -> object:
@@ -80,7 +80,8 @@ def _register_forward_hook(original: Any, module: Any, hook: object, **options: 
     sites = [(observer, observer.sites.of(module)) for observer in _observers()]
     sites = [(observer, site) for observer, site in sites if site is not None]
     for observer, site in sites:
-        observer.follow_hooks_of(site)
+        observer.held.sites.add(site)
+        observer.watcher.forget_known()
         after = _hooks.AFTER_PREPENDED, _after_prepended_hooks, True
         _hooks.add_final_hook(observer.cleanup, module, *after)
     handle = original(module, hook, **options)

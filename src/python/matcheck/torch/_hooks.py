@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-import torch
 from torch import Tensor
 
 # PyTorch numbers its own hooks from 0. Fixed keys also spare torch.compile a recompilation.
@@ -56,35 +55,3 @@ def wrap_method(cleanup: ExitStack, kind: type, name: str, wrapper: Callable[...
 def first_tensor(output: object) -> Tensor | None:
     first = output[0] if isinstance(output, tuple | list) and output else output
     return first if isinstance(first, Tensor) and not first.is_nested else None
-
-
-class HeldOutput:
-    """A module's last product, as it would be with what prepended hooks do to the module's output.
-
-    A hook that is prepended during a watch counts as a part of the kernel: tests plant faults so.
-    """
-
-    def __init__(self, output: Tensor, is_linear: bool) -> None:
-        self._original = output
-        self._is_linear = is_linear
-        self._before: tuple[Tensor, Tensor] | None = None
-        self.copy = output.detach().clone()
-
-    def before_hooks(self, result: Tensor | None) -> None:
-        if result is not None and result.numel() == self.copy.numel():
-            self._before = result, result.detach().clone()
-
-    def after_hooks(self, hooked: Tensor | None) -> None:
-        if self._before is None or hooked is None or hooked.shape != self._before[0].shape:
-            return
-        result, values = self._before
-        is_changed = ~torch.isclose(hooked.to(values.dtype), values, 0, 0, equal_nan=True)
-        is_view = result.data_ptr() == self._original.data_ptr() and result.dtype == self.copy.dtype
-        if is_view and self.copy.stride() == self._original.stride():
-            place = self.copy.as_strided(result.shape, result.stride())
-            place.copy_(torch.where(is_changed, hooked, place))
-        elif self._is_linear and is_changed.any():
-            # A quantised layer scales its product, so the change is scaled back.
-            scale = self.copy.double().norm() / values.double().norm()
-            change = torch.where(is_changed, (hooked.double() - values) * scale, 0)
-            self.copy.copy_(self.copy + change.reshape(self.copy.shape))

@@ -7,7 +7,8 @@ mode, so what is checked is what the model gets.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -86,6 +87,18 @@ def outside_dynamo(function: _Function) -> _Function:
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
     return function
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """Hides our own operators from autograd, autocast and the user's modes."""
+    with (
+        _C.DisableTorchFunction(),
+        _C._DisableTorchDispatch(),
+        _C._DisableAutocast(),
+        torch.no_grad(),
+    ):
+        yield
 
 
 def set_observers(running: list[Observer]) -> None:
@@ -272,7 +285,7 @@ def _library(namespace: str) -> Any:
         # Higher-order operators, such as cond and flex_attention, are dispatched in Python.
         torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(KEY)
         for operator in torch._ops._higher_order_ops.values():
-            operator.fallthrough(KEY)
+            operator.fallthrough(KEY)  # type: ignore[no-untyped-call]
     return library
 
 

@@ -1,9 +1,8 @@
 """What a running watch does with a product: it names, samples, prepares and checks it."""
 
 import dataclasses
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from time import perf_counter
 from typing import Any
 
@@ -16,10 +15,12 @@ from matcheck._contexts import context_for
 from matcheck._operations import Operation, lower
 from matcheck._options import MonitorOptions
 from matcheck._reports import Failure
-from matcheck._tensors import view, view_if_given
-from matcheck.torch import _hooks, _shortcuts, _silent_layers
+from matcheck._tensors import view
+from matcheck.torch import _shortcuts, _silent_layers
 from matcheck.torch._compiled import CompiledGraphs
-from matcheck.torch._interception import Call
+from matcheck.torch._device_queue import DeviceQueue
+from matcheck.torch._held import HeldProducts
+from matcheck.torch._interception import Call, unseen
 from matcheck.torch._operators import Product
 from matcheck.torch._sites import Site, Sites, is_in_compiled_code
 from matcheck.torch._weights import Prepared, Stored, Weights, has_stale_copy
@@ -30,29 +31,6 @@ _C: Any = torch._C
 # about as long as the rest of a check, and 1/64 of the rows about 5% of the kernel's time.
 _FREE_ATTENTION_WORK = 1 << 22
 _LEAST_ATTENTION_SHARE = 1 / 64
-# A device keeps its findings until it is asked, which costs a copy.
-_QUEUED_BETWEEN_POLLS = 1024
-
-
-class _ThreadState(threading.local):
-    held: tuple[Site, _hooks.HeldOutput, Callable[[], list[Failure]]] | None = None
-    queued = 0
-
-
-@contextmanager
-def unseen() -> Iterator[None]:
-    """Hides our own operators from autograd, autocast and the user's modes."""
-    with (
-        _C.DisableTorchFunction(),
-        _C._DisableTorchDispatch(),
-        _C._DisableAutocast(),
-        torch.no_grad(),
-    ):
-        yield
-
-
-def _can_queue(product: Product) -> bool:
-    return not product.output.is_cpu
 
 
 class Observer:
@@ -75,11 +53,10 @@ class Observer:
         self._on_failure = on_failure
         self._keeps_evidence = options.get("evidence_directory") is not None
         self._is_urgent = is_urgent
-        self._thread = _ThreadState()
-        self._hooked: set[Site] = set()
-        self._queueing: dict[_core.Context, int] = {}
+        self.devices = DeviceQueue(watcher)
         self._parents: dict[int, Site] = {}
         self.weights = Weights(options, watcher, cleanup)
+        self.held = HeldProducts(self.weights)
         start = perf_counter()
         self.sites = Sites(model, watcher, self._add_site)
         watcher.seconds += perf_counter() - start
@@ -125,14 +102,13 @@ class Observer:
     def saw(self, call: Call) -> None:
         self.watcher.check_copies()
         start = perf_counter()
-        failures = self.release_held()
+        failures = self.held.release()
         try:
             failures += self._name_and_check(call)
         except Exception as error:  # It counts, but must not stop the model.
             self.watcher.refuse(self.sites.root.layer, f"{type(error).__name__}: {error}")
         self.watcher.seconds += perf_counter() - start
-        for failure in failures:
-            self._on_failure(failure)
+        self.announce(failures)
 
     def _name_and_check(self, call: Call) -> list[Failure]:
         weights = call.weights if call.obstacle is None else None
@@ -172,14 +148,14 @@ class Observer:
             self.watcher.recomputed_attention_work += call.work * share * is_taken
         if not is_taken:
             return []
-        if self._queueing and torch.is_grad_enabled():
+        if self.devices.is_busy and torch.is_grad_enabled():
             self.collect()  # Training is about to change the weights that confirm a suspect.
         is_inference = not torch.is_grad_enabled() and site.backward is not site
         with unseen():
             if stored is not None and (row := stored.row_changed_unused()) is not None:
                 return [self._failure_before_first_use(site, row)]
-            if is_running and site in self._hooked and not is_in_compiled_code():
-                self._hold(call, site, share)
+            if is_running and site in self.held.sites and not is_in_compiled_code():
+                self.held.hold(call, site, lambda kept: self._check(kept, site, share, False))
                 return []
             return self._check(call, site, share, is_inference)
 
@@ -208,8 +184,8 @@ class Observer:
                 prepared = self.weights.prepared_for(product)
                 self.watcher.charge(site.layer, perf_counter() - start)
                 if prepared is not None and is_inference and _is_plain(product.operation):
-                    if _can_queue(product):
-                        failures += self._queue(product, prepared, site)
+                    if self.devices.takes(product):
+                        failures += self.devices.queue(product, prepared, site.layer)
                         continue
                     self._make_known(call, product, prepared, site)
                 failures += self._check_now(product, prepared, site, share)
@@ -257,7 +233,7 @@ class Observer:
         ):
             return
         stored: Any = self.weights.find(weights)
-        if [x for x in stored.sites if x.is_layer] != [site] or site in self._hooked:
+        if [x for x in stored.sites if x.is_layer] != [site] or site in self.held.sites:
             return
         self.watcher.make_known(
             site.layer,
@@ -269,67 +245,13 @@ class Observer:
             product.arithmetic,
         )
 
-    def _queue(self, product: Product, prepared: Prepared, site: Site) -> list[Failure]:
-        operation: Any = product.operation
-        output = view("output", product.output)
-        context = context_for(product.output, output)
-        operands = view("input", operation.a), view_if_given("bias", operation.bias), output
-        weights = next(prepared.turns)._operand()
-        self._queueing[context] = threading.get_ident()
-        failure = self.watcher.queue(site.layer, weights, operands, product.arithmetic, context)
-        self._thread.queued += 1
-        found = (
-            self.watcher.poll(context) if self._thread.queued % _QUEUED_BETWEEN_POLLS == 0 else ()
-        )
-        return [*found, *filter(None, [failure])]
-
-    def poll(self) -> None:
-        """Announces what the devices have found so far, without waiting for them."""
-        self._read_devices(self.watcher.poll, is_ending=False)
-
     def collect(self, is_ending: bool = False) -> None:
         """Ends the checks that wait, on the host and on devices."""
         self.watcher.check_copies()
-        self._read_devices(self.watcher.collect, is_ending)
-        self._queueing = {c: t for c, t in self._queueing.items() if t != threading.get_ident()}
+        self.announce(self.devices.collect(is_ending))
 
-    def _read_devices(self, read: Callable[..., tuple[Failure, ...]], is_ending: bool) -> None:
-        for context, thread in list(self._queueing.items()):
-            if is_ending or thread == threading.get_ident():
-                for failure in read(context):
-                    self._on_failure(failure)
-
-    def follow_hooks_of(self, site: Site) -> None:
-        self._hooked.add(site)
-        self.watcher.forget_known()
-
-    def _hold(self, call: Call, site: Site, share: float) -> None:
-        """The module may go on to change any of the tensors in place."""
-        result: Any = _hooks.first_tensor(call.output)
-
-        def kept(x: object) -> object:
-            is_fleeting = isinstance(x, Tensor) and self.weights.find(x) is None
-            return x.clone() if isinstance(x, Tensor) and is_fleeting else x
-
-        held = _hooks.HeldOutput(result, isinstance(site.module, nn.Linear))
-        output = held.copy if result is call.output else (held.copy, *call.output[1:])
-        kwargs = {name: kept(x) for name, x in call.kwargs.items()}
-        call = call._replace(args=tuple(map(kept, call.args)), kwargs=kwargs, output=output)
-        self._thread.held = site, held, lambda: self._check(call, site, share, is_inference=False)
-
-    def held_by(self, module: nn.Module) -> _hooks.HeldOutput | None:
-        held = self._thread.held
-        return held[1] if held is not None and held[0].module is module else None
-
-    def release_held(self) -> list[Failure]:
-        held, self._thread.held = self._thread.held, None
-        if held is None:
-            return []
-        with unseen():
-            return held[2]()
-
-    def announce_held(self) -> None:
-        for failure in self.release_held():
+    def announce(self, failures: list[Failure]) -> None:
+        for failure in failures:
             self._on_failure(failure)
 
 

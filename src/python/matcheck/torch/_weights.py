@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from matcheck import _core
 from matcheck._convolution import Convolution
@@ -25,9 +26,10 @@ _INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int
 class Prepared:
     """One way to read parameters as a product's second factor."""
 
-    def __init__(self, probes: list[PreparedWeights], factor: Factor, stamp: object) -> None:
+    def __init__(self, probes: list[PreparedWeights], copy: Factor | None, stamp: object) -> None:
         self.probes = probes
-        self.factor = factor
+        self.copy = copy
+        """The factor, if it was cast or unpacked."""
         self.stamp = stamp
         self.turns = cycle(probes)
 
@@ -41,7 +43,7 @@ class Stored:
         self.sites = [site]
         self.prepared: dict[object, Prepared] = {}
         self.prepared_elements = 0
-        self.follows_gradients = False
+        self.gradient_hook: RemovableHandle | None = None
         self._fingerprint: tuple[object, Tensor] | None = None
 
     @property
@@ -53,6 +55,10 @@ class Stored:
         """It differs after any change that PyTorch tracks."""
         tensor = self.tensor
         return tensor.data_ptr(), None if tensor.is_inference() else tensor._version
+
+    def unhook(self) -> None:
+        if self.gradient_hook is not None:
+            self.gradient_hook.remove()
 
     def _row_sums(self) -> Tensor:
         integers = _INTEGERS_BY_SIZE[self.tensor.element_size()]
@@ -116,13 +122,17 @@ class Weights:
             )
             for turn in range(options.get("probes") or 1)
         ]
-        self._cleanup = cleanup
+        cleanup.callback(self._unhook)
         self._on_forget = watcher.forget_known
         self._by_storage: dict[int, list[Stored]] = {}
         self._by_module: dict[int, list[tuple[int, Stored]]] = {}
 
     def __iter__(self) -> Iterator[Stored]:
         return (stored for shared in list(self._by_storage.values()) for stored in shared)
+
+    def _unhook(self) -> None:
+        for stored in self:
+            stored.unhook()
 
     def read(self, site: Site, module: nn.Module) -> None:
         """Takes in a module's own parameters as they are now, in place of its earlier ones."""
@@ -141,8 +151,11 @@ class Weights:
         for _, stored in earlier:
             stored.sites = [x for x in stored.sites if x is not site and x.module is not module]
         self._by_module[id(module)] = [self._add(p, x, site) for p, x in current]
-        for storage, _ in earlier:
-            self._by_storage[storage] = [x for x in self._by_storage[storage] if x.sites]
+        for storage, stored in earlier:
+            if not stored.sites:
+                stored.unhook()
+                if rest := [x for x in self._by_storage.pop(storage, []) if x.sites]:
+                    self._by_storage[storage] = rest
         self._on_forget()
 
     def _add(self, parameter: Tensor, tensor: Tensor, site: Site) -> tuple[int, Stored]:
@@ -205,7 +218,7 @@ class Weights:
             probes = [
                 PreparedWeights(factor, layout, row, x.copy()) for x in self._options_of_probes
             ]
-            home.prepared[key] = Prepared(probes, factor, stamp)
+            home.prepared[key] = Prepared(probes, factor if product.unpack else None, stamp)
             home.prepared_elements += tensors[0].numel()
             self._follow_gradients(home)
         return home.prepared.get(key)
@@ -218,15 +231,14 @@ class Weights:
     def _follow_gradients(self, stored: Stored) -> None:
         """A hand-written optimiser updates `weight.data`, which leaves no other trace."""
         parameter: Any = stored.parameter
-        if parameter.requires_grad and not (parameter.is_inference() or stored.follows_gradients):
-            stored.follows_gradients = True
-            self._cleanup.callback(parameter.register_hook(lambda _: self._forget(stored)).remove)
+        if parameter.requires_grad and not parameter.is_inference() and not stored.gradient_hook:
+            stored.gradient_hook = parameter.register_hook(lambda _: self._forget(stored))
 
 
 def has_stale_copy(product: Product, prepared: Prepared) -> bool:
     """Whether a factor that was cast or unpacked no longer agrees with its parameters."""
     if product.unpack is None:
         return False
-    pair: Any = product.unpack(), prepared.factor
+    pair: Any = product.unpack(), prepared.copy
     now, before = (x.codes if dataclasses.is_dataclass(x) else x for x in pair)  # type: ignore[union-attr]
     return not torch.equal(now, before)
