@@ -1,17 +1,15 @@
 """Times real models with and without a watch, and with sdcguard, on one thread.
 
-Each way of checking runs in a fork of one loaded model. The forks take their steps in turn, so a
-busy machine slows them alike. Checked and skipped steps each count with their median.
+Short blocks of steps with and without a checker alternate, so that a busy machine slows both alike.
+Checked and skipped steps each count with their median ratio. Attaching a checker is not timed.
 """
 
 import argparse
-import multiprocessing
 import os
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
-from multiprocessing.connection import Connection
 from statistics import median
 from typing import Any
 
@@ -22,53 +20,60 @@ from sdcguard.serve import ServeGuard  # type: ignore[import-untyped]
 
 import matcheck.torch
 
-Step = Callable[[], object]
-Timing = tuple[float, bool]
-"""Seconds, and whether the step was checked."""
-Checker = Callable[[Any, Step], Callable[[], Timing]]
+CheckedStep = Callable[[], bool]
+"""Takes a step, and says whether it was checked."""
+Checker = Callable[[], AbstractContextManager[CheckedStep]]
 
-# The first steps also prepare what only a run shows.
-WARM_STEPS = 3
 CONTEXT = 64
-BUDGET = "overhead_budget=0.01"
 
 
-def seconds_of(step: Step) -> float:
-    start = time.perf_counter()
-    step()
-    return time.perf_counter() - start
+def watched(model: Any, step: Callable[[], object], **options: Any) -> Checker:
+    watch = matcheck.torch.watch(model, quiet=True, **options)
+    spent = [0.0]
 
+    def checked_step() -> bool:
+        step()
+        spent.append(watch._watcher.seconds)
+        # Reading the counters would take longer than a skipped step's whole cost.
+        return spent[-1] - spent[-2] > (0.05 if model.training else 0)
 
-def unchecked(_: Any, step: Step) -> Callable[[], Timing]:
-    return lambda: (seconds_of(step), False)
-
-
-def watched(model: Any, step: Step, **options: Any) -> Callable[[], Timing]:
-    watch = matcheck.torch.watch(model, quiet=True, **options).__enter__()
-    checks = [0]
-
-    def timed() -> Timing:
-        seconds = seconds_of(step)
+    @contextmanager
+    def block() -> Iterator[CheckedStep]:
+        with watch:
+            if model.training:
+                watch.forget_weights()  # As after the optimiser's step.
+            spent.append(watch._watcher.seconds)
+            yield checked_step
         assert watch.ok, watch
-        checks.append(watch.counters["lm_head"].checked)
-        return seconds, checks[-1] > checks[-2]
 
-    return timed
+    return block
 
 
-def serve_guard(model: Any, step: Step, share: float) -> Callable[[], Timing]:
-    guard = ServeGuard().attach(model, share=share)
-    return lambda: (seconds_of(lambda: (step(), guard.poll())), True)
+def serve_guard(model: Any, step: Callable[[], object], share: float) -> Checker:
+    @contextmanager
+    def block() -> Iterator[CheckedStep]:
+        guard = ServeGuard().attach(model, share=share)
+        yield lambda: bool((step(), guard.poll()))
+        guard.detach()
+
+    return block
 
 
-def training_guard(model: Any, step: Step, every: int) -> Callable[[], Timing]:
-    guard, numbers = SDCGuard(every=every).protect(model), count()
+def training_guard(model: Any, step: Callable[[], object], every: int) -> Checker:
+    guard, numbers = SDCGuard(every=every), count()
 
-    def timed() -> Timing:
-        number = next(numbers)
-        return seconds_of(guard.on_step(number)(step)), number % every == 0
+    def checked_step() -> bool:
+        with guard.on_step(next(numbers)) as is_checked:
+            step()
+        return bool(is_checked)
 
-    return timed
+    @contextmanager
+    def block() -> Iterator[CheckedStep]:
+        guard.protect(model)
+        yield checked_step
+        guard.unprotect()
+
+    return block
 
 
 def decoding(dtype: torch.dtype) -> pretrained.Run:
@@ -85,70 +90,64 @@ def decoding(dtype: torch.dtype) -> pretrained.Run:
     return model, step
 
 
-def serve(checker: Checker, run: pretrained.Run, pipe: Connection) -> None:
-    timed = checker(*run)
-    while pipe.recv():
-        pipe.send(timed())
+def timed(step: Callable[[], object], warm: int, steps: int) -> list[tuple[float, bool]]:
+    timings = []
+    for _ in range(warm + steps):
+        start = time.perf_counter()
+        is_checked = bool(step())
+        timings.append((time.perf_counter() - start, is_checked))
+    return timings[warm:]
 
 
-def compare(title: str, run: pretrained.Run, checkers: dict[str, Checker], steps: int) -> None:
-    forking = multiprocessing.get_context("fork")
-    pipes = {}
-    for name, checker in {"unchecked": unchecked, **checkers}.items():
-        pipes[name], theirs = forking.Pipe()
-        forking.Process(target=serve, args=(checker, run, theirs), daemon=True).start()
-    timings: dict[str, list[Timing]] = {name: [] for name in pipes}
-    for _ in range(WARM_STEPS + steps):
-        for name, pipe in pipes.items():
-            pipe.send(True)
-            timings[name].append(pipe.recv())
-    for pipe in pipes.values():
-        pipe.send(False)
-    plain = [seconds for seconds, _ in timings.pop("unchecked")[WARM_STEPS:]]
-    print(f"{title}: {1000 * median(plain):.0f} ms a step")
-    for name, own in timings.items():
-        ratios: dict[bool, list[float]] = {}
-        for (seconds, is_checked), reference in zip(own[WARM_STEPS:], plain, strict=True):
-            ratios.setdefault(is_checked, []).append(seconds / reference)
-        slowdown = sum(median(x) * len(x) for x in ratios.values()) / steps - 1
-        print(f"  {name}: {slowdown:+.1%}, {len(ratios.get(True, ()))} of {steps} steps checked")
+def slowdown(step: Callable[[], object], checker: Checker, warm: int, size: int, steps: int) -> str:
+    """A block has `warm` steps that do not count, and `size` that do."""
+    ratios: dict[bool, list[float]] = {False: [], True: []}
+    before = timed(step, 1, size)
+    for _ in range(steps // size):
+        with checker() as checked_step:
+            block = timed(checked_step, warm, size)
+        after = timed(step, min(warm, 1), size)
+        plain = median(seconds for seconds, _ in before + after)
+        for seconds, is_checked in block:
+            ratios[is_checked].append(seconds / plain)
+        before = after
+    total = sum(median(x) * len(x) for x in ratios.values() if x) / steps - 1
+    checked = f"{len(ratios[True])} of {steps} steps checked"
+    return f"{total:+.1%}; {checked}" + (
+        f", at {median(x) - 1:+.0%}" if (x := ratios[True]) else ""
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["f32", "bf16", "train-f32", "train-bf16"])
-    parser.add_argument("--tokens", type=int, default=200)
-    parser.add_argument("--steps", type=int, default=40, help="of training")
-    parser.add_argument("--no-rival", action="store_true")
+    parser.add_argument("--tokens", type=int, default=120, help="a multiple of 4")
+    parser.add_argument("--steps", type=int, default=20, help="of training")
+    parser.add_argument("--only", default="", help="a part of the checkers' names")
     flags = parser.parse_args()
     torch.set_num_threads(1)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Cores can differ by a tenth.
     for part in flags.parts:
-        checkers: dict[str, Checker]
         dtype = torch.float32 if part.endswith("f32") else torch.bfloat16
         if part.startswith("train"):
+            run, blocks = pretrained.gpt2_training(dtype), (0, 1, flags.steps)
             checkers = {
-                "rate=0.05": partial(watched, rate=0.05),
-                "sdcguard, every=20": partial(training_guard, every=20),
+                "watch, rate=0.05": watched(*run, rate=0.05),
+                "sdcguard, every=20": training_guard(*run, every=20),
             }
-            title, run, steps = f"GPT-2, {part}", pretrained.gpt2_training(dtype), flags.steps
         else:
+            # The first step in a watch shows it which layer each product belongs to.
+            run, blocks = decoding(dtype), (2, 4, flags.tokens)
             checkers = {
-                "every call": watched,
-                "rate=0.01": partial(watched, rate=0.01),
-                BUDGET: watched,
-                "sdcguard, every layer": partial(serve_guard, share=1),
-                "sdcguard, share=0.01": partial(serve_guard, share=0.01),
+                "watch, every call": watched(*run),
+                "watch, rate=0.01": watched(*run, rate=0.01),
+                "watch, overhead_budget=0.01": watched(*run, overhead_budget=0.01),
+                "sdcguard, every layer": serve_guard(*run, share=1),
+                "sdcguard, share=0.01": serve_guard(*run, share=0.01),
             }
-            run = decoding(dtype)
-            title, steps = f"SmolLM2 decoding in {part}", flags.tokens
-        wanted = {
-            name: x for name, x in checkers.items() if not flags.no_rival or "sdc" not in name
-        }
-        if BUDGET in wanted:
-            # Its clock also runs during the other forks' steps.
-            wanted[BUDGET] = partial(watched, overhead_budget=0.01 / (len(wanted) + 1))
-        compare(title, run, wanted, steps)
+        for name, checker in checkers.items():
+            if flags.only in name:
+                print(f"{part}, {name}: {slowdown(run[1], checker, *blocks)}", flush=True)
 
 
 if __name__ == "__main__":
