@@ -116,7 +116,7 @@ foreach(device ${MATCHECK_DEVICES})
   target_sources(matcheck_${device} PRIVATE src/c_api/${device}.cpp)
   set_source_files_properties(src/c_api/${device}.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endforeach()
-include(src/preload/preload.cmake OPTIONAL)
+include(src/preload/preload.cmake)
 
 if(MATCHECK_INSTALL)
   include(cmake/install.cmake)

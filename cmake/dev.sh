@@ -22,6 +22,7 @@ usage: cmake/dev.sh COMMAND [ARGUMENTS]
   instructions  count those of a 1 x 64 x 64 check
   study         measure false alarms and detection beside other checkers; --quick is a sample
   models        check real models while they generate text; see --help
+  watch         measure the watch's coverage, detection and cost on real models, beside sdcguard
 USAGE
 }
 
@@ -167,6 +168,12 @@ case $command in
   models)
     update_wheel
     "$python" bench/models.py --json build/models.json "$@"
+    ;;
+  watch)
+    update_wheel
+    for part in covered detection speed; do
+      OMP_NUM_THREADS=1 "$python" "bench/watch/$part.py"
+    done
     ;;
   cuda)
     build_benchmark matcheck_selftest

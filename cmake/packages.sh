@@ -94,3 +94,14 @@ fetch_llama() {
   done
   touch "$llama/models/done"
 }
+
+# Unpacks promtool there. Installing its package would start a server.
+fetch_promtool() {
+  local place=$PWD/build/packages/prometheus
+  if [[ ! -e $place/usr/bin/promtool ]]; then
+    mkdir -p "$place"
+    apt-cache show prometheus >/dev/null 2>&1 || apt-get update -qq
+    (cd "$place" && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb .)
+  fi
+  PATH=$PATH:$place/usr/bin
+}
