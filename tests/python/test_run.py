@@ -208,7 +208,11 @@ def test_the_program_keeps_its_arguments_descriptors_and_signal_settings(run):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL, signal.SIGSEGV])
 def test_a_fatal_signal_ends_the_command_too(run, number):
-    result, _ = run("sh", "-c", f"ulimit -c 0; kill -{int(number)} $$")
+    # A background job inherits an ignored SIGINT, which the command rightly hands on.
+    result, _ = run(
+        *("sh", "-c", f"ulimit -c 0; kill -{int(number)} $$"),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     assert result.returncode == -number
 
 
