@@ -338,6 +338,7 @@ template <DType kType>
 void fetch_rows(const Matrix& x, double* values) {
   // Copies, since the compiler must assume that vectors are stored over the matrix.
   const std::int64_t columns = x.columns;
+  if (columns == 0) return;  // Its data may be null.
   for (std::int64_t row = 0; row < x.rows; ++row, values += columns) {
     const std::byte* const line = x.at(row, 0);
     for_each_vector<kType, double>(0, columns, kLanes<double>, x.column_stride_bytes,
