@@ -178,8 +178,8 @@ TEST_P(Target, AppliesChecksumsToOverlappingPatchesAsToGatheredOnes) {
     for (detail::PatchAxis* const axis : {&patches.x, &patches.y, &patches.z}) {
       const bool is_depth = axis == &patches.z;
       const Index inputs = is_depth ? 1 + random.below(2) : 8 + random.below(9);
-      const Index step = random.pick<Index>({1, 1, 2});
-      const Index tap_step = random.pick<Index>({1, 1, 2, -1});
+      const auto step = random.pick<Index>({1, 1, 2});
+      const auto tap_step = random.pick<Index>({1, 1, 2, -1});
       *axis = {inputs,
                stride,
                detail::ceil_div(inputs, step),

@@ -118,7 +118,7 @@ struct KernelShortcut {
 /// Stands in for the call of an nn.Linear, which spares the way from the dispatcher to Python too.
 struct LinearShortcut {
   nb::object operator()(nb::handle module, const nb::args& args, const nb::kwargs& kwargs) const {
-    if (!StepSampler::skips_step() && args.size() == 1 && kwargs.size() == 0) {
+    if (!StepSampler::skips_step() && args.size() == 1 && nb::len(kwargs) == 0) {
       const nb::object operands = plain_operands(module, args[0]);
       nb::object result = operands.is_valid() ? product.run_if_known(operands, {}) : nb::object();
       if (result.is_valid()) return result;
@@ -144,7 +144,7 @@ struct LinearShortcut {
     const auto has_hooks = [&](PyObject* name) { return PyDict_GET_SIZE(field(name)) > 0; };
     const bool is_plain =
         input.type().is(tensor_class) && std::ranges::none_of(names.hooks, has_hooks) &&
-        std::ranges::none_of(global_hooks, [](const nb::dict& x) { return x.size() > 0; }) &&
+        std::ranges::none_of(global_hooks, [](const nb::dict& x) { return nb::len(x) > 0; }) &&
         field(names.forward) == nullptr &&
         attribute(module.type(), names.forward).is(stock_forward) &&
         attribute(functional, names.linear).is(product.function) &&
@@ -180,8 +180,13 @@ inline void bind_shortcuts(nb::module_& module) {
   module.def("make_linear_shortcut",
              [](const KnownProduct& product, const nb::tuple& stock,
                 std::vector<nb::object> intruders, std::vector<nb::dict> global_hooks) {
-               const LinearShortcut shortcut = {product,  stock[0],  stock[1],    stock[2],
-                                                stock[3], intruders, global_hooks};
+               const LinearShortcut shortcut = {product,
+                                                stock[0],
+                                                stock[1],
+                                                stock[2],
+                                                stock[3],
+                                                std::move(intruders),
+                                                std::move(global_hooks)};
                return nb::cpp_function(shortcut, nb::is_method());
              });
   module.def(

@@ -264,8 +264,8 @@ inline void bind_watcher(nb::module_& module) {
                 raise_unless_ok(Access::configure(self.monitor, layer, {.row_share = rows}));
             };
             share(row_share);
-            const nb::object failure = self.check(layer, product.operation, output.tensor,
-                                                  arithmetic_of(presets), context);
+            nb::object failure = self.check(layer, product.operation, output.tensor,
+                                            arithmetic_of(presets), context);
             share(std::nullopt);
             return failure;
           },

@@ -99,7 +99,8 @@ class GgmlF16Sums {
     return reinterpret_cast<const T*>(static_cast<const std::byte*>(x.data) + offset(1, i1) +
                                       offset(2, i2) + offset(3, i3));
   }
-  const Half* first_row_of(const GgmlAttention& flash, const ggml_tensor& cache) const {
+  [[nodiscard]] const Half* first_row_of(const GgmlAttention& flash,
+                                         const ggml_tensor& cache) const {
     return row_of<Half>(cache, 0, place_.head / (flash.query.ne[2] / cache.ne[2]), place_.sequence);
   }
 

@@ -202,9 +202,9 @@ class GgmlLayers {
   GgmlStack* from_file(const ggml_tensor& weights) {
     if (weights.view_src != nullptr || !keeps_values(weights)) return nullptr;
     const GgufFiles files = files_of ? files_of(weights) : files_;
-    for (auto file = files.rbegin(); file != files.rend(); ++file) {
-      if (const ggml_tensor* const plain = (*file)->find(weights))
-        return entry_of(*plain, *file).stack;
+    for (std::size_t later = files.size(); later > 0; --later) {
+      const auto& file = files[later - 1];
+      if (const ggml_tensor* const plain = file->find(weights)) return entry_of(*plain, file).stack;
     }
     return nullptr;
   }

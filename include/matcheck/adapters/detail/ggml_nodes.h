@@ -99,7 +99,7 @@ class GgmlNodes {
     GgmlStack& stack = layers.of_product(node);
     const std::string obstacle =
         stack.obstacle.empty() ? find_obstacle(node, stack) : stack.obstacle;
-    const double work = static_cast<double>(ggml_nelements(&node) * node.src[0]->ne[0]);
+    const auto work = static_cast<double>(ggml_nelements(&node) * node.src[0]->ne[0]);
     monitor.count_work(stack.layer, work, obstacle);
     if (obstacle.empty()) return &stack;
     refuse(stack, obstacle);

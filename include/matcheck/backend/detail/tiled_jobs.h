@@ -121,7 +121,7 @@ class TiledJobs {
     // A slot holds a tile, and before it the results of its rows.
     const DType dtype = job.a.dtype;
     const int groups = job.table.groups;
-    const std::int64_t result_bytes = (groups + 2) * size_bytes(DType::kF64);
+    const std::int64_t result_bytes = std::int64_t{groups + 2} * size_bytes(DType::kF64);
     const std::int64_t fitting =
         tiles_.slot_bytes / (patches.columns() * size_bytes(dtype) + result_bytes);
     const std::int64_t band_rows = (fitting - reach) / kVector * kVector;
