@@ -118,7 +118,7 @@ struct KernelShortcut {
 /// Stands in for the call of an nn.Linear, which spares the way from the dispatcher to Python too.
 struct LinearShortcut {
   nb::object operator()(nb::handle module, const nb::args& args, const nb::kwargs& kwargs) const {
-    if (!StepSampler::skips_step() && args.size() == 1 && nb::len(kwargs) == 0) {
+    if (!StepSampler::skips_step() && args.size() == 1 && PyDict_GET_SIZE(kwargs.ptr()) == 0) {
       const nb::object operands = plain_operands(module, args[0]);
       nb::object result = operands.is_valid() ? product.run_if_known(operands, {}) : nb::object();
       if (result.is_valid()) return result;
