@@ -41,7 +41,11 @@ add_library(matcheck_faulty_kernels SHARED faulty_kernels.cpp)
 target_include_directories(matcheck_faulty_kernels SYSTEM PRIVATE ${MATCHECK_GGML_INCLUDE_DIR})
 matcheck_add_warnings(matcheck_faulty_kernels)
 
+add_library(matcheck_whole_log SHARED whole_log.cpp)
+matcheck_add_warnings(matcheck_whole_log)
+
 matcheck_add_integration(llama)
+add_dependencies(matcheck_llama_test matcheck_whole_log)
 target_link_libraries(matcheck_llama_test PRIVATE matcheck_faulty_kernels matcheck_llama)
 add_test(NAME llama COMMAND matcheck_llama_test)
 # Threads that spin would take minutes on a busy machine.

@@ -16,6 +16,7 @@ import pytest
 BUILD = Path(__file__).parents[2] / "build"
 LLAMA = BUILD / "packages" / "llama"
 FAULTY = BUILD / "release" / "tests" / "integrations" / "libmatcheck_faulty_kernels.so"
+WHOLE_LOG = FAULTY.with_name("libmatcheck_whole_log.so")
 NODES = 241
 PROMPT = "The lighthouse keeper counted the steps, and then"
 
@@ -35,9 +36,8 @@ def watched(program, folder, *flags):
 
 
 def finish(program, **environment):
-    return subprocess.run(
-        program, env={**os.environ, **environment}, input="", capture_output=True, text=True
-    )
+    environment = {**os.environ, "LD_PRELOAD": str(WHOLE_LOG), **environment}
+    return subprocess.run(program, env=environment, input="", capture_output=True, text=True)
 
 
 def read_summary(folder):
