@@ -84,10 +84,12 @@ fetch_llama() {
   [[ ! -e $llama/models/done ]] || return 0
   mkdir -p "$llama/models"
   "$python" -m pip install --quiet --root-user-action=ignore --upgrade --target "$llama/python" sentencepiece
+  # Mirrors of the hub do not all list a model's files, so they are named.
+  "$python" -c 'import sys, huggingface_hub as hub
+for name in "config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors":
+    hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name, local_dir=sys.argv[1])' "$llama/SmolLM2"
   PYTHONPATH=$llama/python "$python" "$source/convert_hf_to_gguf.py" --outtype f16 --outfile "$llama/models/F16.gguf" \
-    "$("$python" -c 'import huggingface_hub as hub; print(hub.snapshot_download(
-      "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.txt", "model.safetensors"]))')" \
-    2>"$llama/models/log" || { cat "$llama/models/log" >&2; return 1; }
+    "$llama/SmolLM2" 2>"$llama/models/log" || { cat "$llama/models/log" >&2; return 1; }
   local type
   for type in Q8_0 Q4_0 Q4_K_M; do
     "$llama/bin/llama-quantize" "$llama/models/"{F16,$type}.gguf "$type" >>"$llama/models/log" 2>&1
