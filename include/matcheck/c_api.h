@@ -219,9 +219,10 @@ typedef struct matcheck_compare_options {
   const double* atol;
   const double* mask_value;
   int32_t allow_wider_reference;
+  const double* max_bias_ulps;
 } matcheck_compare_options;
 #define MATCHECK_COMPARE_OPTIONS_INIT \
-  { sizeof(matcheck_compare_options), NULL, NULL, NULL, NULL, 0 }
+  { sizeof(matcheck_compare_options), NULL, NULL, NULL, NULL, 0, NULL }
 
 /* It is part of a report, and so never grows. */
 typedef struct matcheck_finding {
@@ -249,11 +250,11 @@ typedef struct matcheck_report {
   double smallest_tol;
   /* Text for a log, cut to fit. It is empty on a pass. */
   char message[MATCHECK_MESSAGE_BYTES];
+  /* From matcheck_compare: the mean error toward zero, in last places of the output. */
+  double bias_ulps;
 } matcheck_report;
-#define MATCHECK_REPORT_INIT                                                                    \
-  {                                                                                             \
-    sizeof(matcheck_report), MATCHECK_ERROR, 0, 0, {{0, 0, {0}, 0, 0, 0}}, 0, 0, 0, 0, 0, { 0 } \
-  }
+#define MATCHECK_REPORT_INIT \
+  { sizeof(matcheck_report), MATCHECK_ERROR, 0, 0, {{0, 0, {0}, 0, 0, 0}}, 0, 0, 0, 0, 0, {0}, 0 }
 
 /* What became of a monitor's call, besides the verdicts. */
 enum matcheck_outcome { MATCHECK_SKIPPED = 4, MATCHECK_QUEUED };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "matcheck/backend/detail/last_place.h"
 #include "matcheck/backend/detail/tolerance_band.h"
 
 namespace matcheck::detail::cann {
@@ -158,6 +159,57 @@ void Recipes::remove_masks(const DifferenceRules& rules, const Block& block, Ten
   errors = ops_.subtract(errors, is_masked, band.output_mask - band.reference_mask, block.spare[3]);
 }
 
+/// LastPlace::shrinkage. It takes as many passes as all else in a difference, so the first of
+/// `step` parts of the rows stands for all.
+void Recipes::sum_bias(const Matrix& output, TensorView sizes, std::array<TensorView, 3> free,
+                       const Matrix& lines, std::int64_t step) {
+  const std::int64_t rows = ceil_div(output.rows, step);
+  if (rows < output.rows) {
+    zero(line_of(lines, kBiasPlaces));
+    zero(line_of(lines, kBiasCount));
+  }
+  sizes.shape[0] = rows;
+  for (TensorView& spare : free) spare.shape[0] = rows;
+  const Api& api = ops_.api();
+  const auto map = [&](const auto& op, const TensorView& x, const TensorView& y,
+                       const TensorView& out) {
+    ops_.call(op, x, y, out);
+    return out;
+  };
+  const auto times = [&](double factor, const TensorView& x, const TensorView& out) {
+    return ops_.subtract(zero_, x, -static_cast<float>(factor), out);
+  };
+  const auto number = [&](double value) {
+    return times(value, one_, ops_.temporary(DType::kF32, {1}));
+  };
+  const auto as = [](DType dtype, TensorView x) {
+    x.dtype = dtype;
+    return x;
+  };
+
+  const LastPlace<float> place(output.dtype);
+  const TensorView lowest = number(place.lowest);
+  const TensorView got = ops_.abs(widened(output.take_rows(0, rows), free[0]), free[1]);
+  const TensorView error = ops_.subtract(sizes, got, 1, free[2]);
+  map(api.aclnnMaximum, map(api.aclnnMinimum, sizes, got, free[0]), lowest, free[1]);
+  map(api.aclnnBitwiseAndTensor, as(DType::kI32, free[1]), exponent_bits_,
+      as(DType::kI32, free[0]));
+  TensorView places = times(place.per_power, map(api.aclnnDiv, error, free[0], free[1]), free[0]);
+  places = map(api.aclnnMinimum, places, number(kMostBiasPlaces), free[1]);
+  places = map(api.aclnnMaximum, places, number(-kMostBiasPlaces), free[0]);
+  const TensorView counts =
+      ops_.cast(map(api.aclnnGeTensor, sizes, lowest, as(DType::kBool, free[1])), free[2]);
+
+  const TensorView sums = ops_.temporary(DType::kF32, {rows});
+  const auto store = [&](const TensorView& x, DifferenceLine line) {
+    ops_.sum(x, 1, sums);
+    times(static_cast<double>(output.rows) / static_cast<double>(rows), sums,
+          line_of(lines.take_columns(0, rows), line));
+  };
+  store(counts, kBiasCount);
+  store(ops_.multiply(places, counts, free[1]), kBiasPlaces);
+}
+
 void Recipes::difference(const Matrix& output, const Matrix& reference,
                          const DifferenceRules& rules, const Matrix& lines) {
   const ToleranceBand<float> band(rules);
@@ -173,7 +225,7 @@ void Recipes::difference(const Matrix& output, const Matrix& reference,
     // The last two become free once these have read them.
     const TensorView sizes = ops_.abs(expected, free[0]);
     errors = ops_.abs(errors, free[1]);
-    ops_.sum(sizes, 1, block.line(kReferenceSize));
+    ops_.max(sizes, 1, block.line(kPeak));
     ops_.sum(ops_.multiply(sizes, sizes, free[2]), 1, block.line(kReferenceSquares));
     ops_.sum(ops_.multiply(errors, errors, free[2]), 1, block.line(kErrorSquares));
     ops_.max(errors, 1, block.line(kLargestError));
@@ -181,19 +233,17 @@ void Recipes::difference(const Matrix& output, const Matrix& reference,
 
     TensorView flags = free[3];
     flags.dtype = DType::kBool;
-    if (!band.has_tolerance) {
-      ops_.sum(ops_.cast(errors, flags), 1, block.line(kMaybeOutside));
-      ops_.cast(block.line(kMaybeOutside), block.line(kSurelyOutside));
-      ops_.cast(block.line(kLargestError), block.line(kLargestOutside));
-      return;
+    if (band.has_tolerance) {
+      // x + |x| is zero unless x is positive. Any such element leaves the row to the host.
+      const TensorView excess =
+          ops_.subtract(ops_.subtract(errors, sizes, band.rtol, free[2]), one_, band.atol, free[3]);
+      errors = ops_.subtract(excess, ops_.abs(excess, free[1]), -1, free[2]);
+      zero(block.line(kSurelyOutside));
+      zero(block.line(kLargestOutside));
     }
-    // x + |x| is zero unless x is positive. Any such element leaves the row to the host.
-    const TensorView excess =
-        ops_.subtract(ops_.subtract(errors, sizes, band.rtol, free[2]), one_, band.atol, free[0]);
-    ops_.subtract(excess, ops_.abs(excess, free[1]), -1, free[2]);
-    ops_.sum(ops_.cast(free[2], flags), 1, block.line(kMaybeOutside));
-    zero(block.line(kSurelyOutside));
-    zero(block.line(kLargestOutside));
+    ops_.sum(ops_.cast(errors, flags), 1, block.line(kMaybeOutside));
+    sum_bias(block.rows_of(output), sizes, {free[1], free[2], free[3]}, block.lines,
+             rules.bias_step);
   });
 }
 

@@ -4,13 +4,15 @@
 // operators. All sum in f32.
 
 #include <array>
+#include <limits>
 
 #include "ascend/operators.h"
 
 namespace matcheck::detail::cann {
 
 /// Operators take no plain numbers, so these lie on the device.
-inline constexpr std::array<float, 4> kConstants = {1, static_cast<float>(kSizeScale), 0, 0x1p100F};
+inline constexpr std::array<float, 5> kConstants = {1, static_cast<float>(kSizeScale), 0, 0x1p100F,
+                                                    std::numeric_limits<float>::infinity()};
 
 class Recipes {
  public:
@@ -20,7 +22,8 @@ class Recipes {
         one_(view(static_cast<const float*>(constants), {1})),
         size_scale_(view(static_cast<const float*>(constants) + 1, {1})),
         zero_(view(static_cast<const float*>(constants) + 2, {1})),
-        huge_(view(static_cast<const float*>(constants) + 3, {1})) {}
+        huge_(view(static_cast<const float*>(constants) + 3, {1})),
+        exponent_bits_(view(static_cast<const float*>(constants) + 4, DType::kI32, {1})) {}
 
   /// Writes two lines of one f32, from a product and a cast that give infinity unless they
   /// saturate.
@@ -43,12 +46,15 @@ class Recipes {
   TensorView widened(const Matrix& x, const TensorView& out);
   void remove_masks(const DifferenceRules& rules, const Block& block, TensorView& errors,
                     TensorView& expected);
+  void sum_bias(const Matrix& output, TensorView sizes, std::array<TensorView, 3> free,
+                const Matrix& lines, std::int64_t step);
 
   Operators& ops_;
   TensorView one_;
   TensorView size_scale_;
   TensorView zero_;
   TensorView huge_;
+  TensorView exponent_bits_;
 };
 
 }  // namespace matcheck::detail::cann

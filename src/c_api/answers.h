@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
+#include <cstring>
 #include <new>
 #include <string>
 #include <string_view>
@@ -50,9 +52,10 @@ inline std::string in_terms_of_c(std::string_view text) {
 inline matcheck_verdict answer(Verdict verdict, StatusCode code, std::string_view message,
                                matcheck_report* report) noexcept {
   if (report == nullptr) return static_cast<matcheck_verdict>(verdict);
-  if (report->struct_size < sizeof(matcheck_report)) return MATCHECK_ERROR;
   const std::size_t size = report->struct_size;
-  *report = {};
+  // The first release's report ended there.
+  if (size < offsetof(matcheck_report, bias_ulps)) return MATCHECK_ERROR;
+  std::memset(report, 0, std::min(size, sizeof(matcheck_report)));
   report->struct_size = size;
   report->verdict = static_cast<std::int32_t>(verdict);
   report->status_code = static_cast<std::int32_t>(code);

@@ -36,6 +36,9 @@ template <>
 inline constexpr std::size_t kFirstSize<matcheck_operation> = offsetof(matcheck_operation, offsets);
 template <>
 inline constexpr std::size_t kFirstSize<matcheck_options> = offsetof(matcheck_options, row_share);
+template <>
+inline constexpr std::size_t kFirstSize<matcheck_compare_options> =
+    offsetof(matcheck_compare_options, max_bias_ulps);
 
 /// Reads the arguments of one call, and keeps the first failure. Its results are then meaningless.
 class CArguments {
@@ -168,7 +171,8 @@ class CArguments {
             .rtol = value_at(x.rtol),
             .atol = value_at(x.atol),
             .mask_value = value_at(x.mask_value),
-            .allow_wider_reference = x.allow_wider_reference != 0};
+            .allow_wider_reference = x.allow_wider_reference != 0,
+            .max_bias_ulps = value_at(x.max_bias_ulps)};
   }
 
  private:

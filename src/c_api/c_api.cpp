@@ -133,6 +133,7 @@ matcheck_verdict matcheck_compare(const matcheck_tensor* output, const matcheck_
   return answer(result, report, [&](matcheck_report& filled) {
     filled.relative_error = result.relative_error;
     filled.smallest_tol = result.smallest_tol;
+    if (filled.struct_size >= sizeof(matcheck_report)) filled.bias_ulps = result.bias_ulps;
     if (result.ok() || !result.worst_element) return;
     const mc::ComparedElement& worst = *result.worst_element;
     filled.finding_count = 1;

@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "cpu/bias-inl.h"
 #include "cpu/load-inl.h"
 #include "cpu/quick_difference-inl.h"
 #include "cpu/recompute-inl.h"
@@ -26,7 +27,7 @@ HWY_BEFORE_NAMESPACE();
 namespace matcheck::detail::HWY_NAMESPACE {
 
 /// The second tier, for one row. It leaves NaN, unmatched infinities and extreme f64 to the third.
-inline bool careful_difference(const RowDifferenceJob& job) {
+inline bool careful_difference(const RowDifferenceJob& job, std::int64_t row) {
   if (!is_product_dtype(job.output.dtype) || !is_product_dtype(job.reference.dtype) ||
       job.rules.scale != 1) {
     return false;
@@ -43,6 +44,7 @@ inline bool careful_difference(const RowDifferenceJob& job) {
   auto largest_size = errors;
   auto largest_outside = errors;
   std::size_t outside = 0;
+  BiasSums<double> bias(job);
 
   for (std::int64_t first = 0; first < job.output.columns; first += kChunk) {
     const std::int64_t count = std::min(kChunk, job.output.columns - first);
@@ -67,6 +69,7 @@ inline bool careful_difference(const RowDifferenceJob& job) {
       largest_size = hn::Max(largest_size, size);
       largest_outside = hn::Max(largest_outside, hn::IfThenElseZero(is_outside, error));
       outside += hn::CountTrue(d, is_outside);
+      if (bias.samples(row, first + index)) bias.add(output, size);
     }
   }
 
@@ -77,18 +80,27 @@ inline bool careful_difference(const RowDifferenceJob& job) {
     return is_in_range ? std::sqrt(sum) : kInfinity;
   };
   Difference& result = job.result(0);
-  result = {norm(errors, largest), norm(sizes, largest_size), max_of_lanes<double>(largest),
-            max_of_lanes<double>(largest_outside), static_cast<std::int64_t>(outside)};
+  result = {norm(errors, largest),
+            norm(sizes, largest_size),
+            max_of_lanes<double>(largest),
+            max_of_lanes<double>(largest_outside),
+            static_cast<std::int64_t>(outside),
+            0,
+            max_of_lanes<double>(largest_size),
+            bias.gather()};
   return result.norm + result.reference_norm < kInfinity;
 }
 
 inline void difference(const RowDifferenceJob& job) {
-  const bool was_quick = try_quick(job);
+  Bias bias;
+  const bool was_quick = try_quick(job, bias);
   for (std::int64_t row = 0; row < job.output.rows; ++row) {
     if (was_quick && is_settled(job.result(row))) continue;
     const RowDifferenceJob one = job.take_rows(row, 1);
-    if (!careful_difference(one)) reference::difference(one);
+    if (!careful_difference(one, row)) reference::difference(one);
+    if (was_quick) job.result(row).bias = {};
   }
+  if (was_quick && job.output.rows > 0) job.result(0).bias = bias;
 }
 
 }  // namespace matcheck::detail::HWY_NAMESPACE

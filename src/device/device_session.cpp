@@ -325,7 +325,7 @@ Status DeviceSession::compare_segments(const DifferenceJob& job, DType dtype,
                                 job.reference.take_rows(first, rows), job.rules,
                                 job.segment_columns, job.results + first * job.segments()};
     MATCHECK_TRY(compute_lines(
-        some, dtype, kDifferenceLines, rows * job.segments(),
+        some, dtype, difference_lines(job.rules), rows * job.segments(),
         [&](const Matrix& lines) { return kernels.segment_differences(some, lines); }));
   }
   return {};
@@ -356,7 +356,7 @@ void DeviceSession::difference(const DifferenceJob& job, Stream& stream) noexcep
     for (std::int64_t first = 0; first < all.output.rows; first += step) {
       const RowDifferenceJob some = all.take_rows(first, std::min(step, all.output.rows - first));
       attempt(stream, [&] {
-        return compute_lines(some, dtype, kDifferenceLines, some.output.rows,
+        return compute_lines(some, dtype, difference_lines(job.rules), some.output.rows,
                              [&](const Matrix& lines) {
                                return runtime_.difference(some.output, some.reference, some.rules,
                                                           lines, workspace_);

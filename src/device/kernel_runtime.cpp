@@ -5,6 +5,7 @@
 
 #include "device/screen_launches.h"
 #include "device/workspace.h"
+#include "matcheck/backend/detail/last_place.h"
 #include "matcheck/backend/detail/tolerance_band.h"
 
 namespace matcheck::detail {
@@ -21,8 +22,10 @@ static_assert(has_code(DType::kF32, kernels::kCodeF32) &&
               has_code(DType::kBool, kernels::kCodeBool) &&
               has_code(DType::kF8E5M2FNUZ, kernels::kCodeE5M2Fnuz));
 static_assert(kernels::kChunk == ChecksumTable::kBandGroups &&
-              Matrix::kLinePadding % kernels::kChunk == 0 && kDifferenceLines == 8 &&
-              kDotLines == 4);
+              Matrix::kLinePadding % kernels::kChunk == 0 &&
+              +kDifferenceLines == kernels::kDifferenceSlots &&
+              +kSurelyOutside == kernels::kPlainDifferenceSlots &&
+              kMostBiasPlaces == +kernels::kMostPlaces && kDotLines == 4);
 
 KernelLaunch plan(Kernel kernel, std::int64_t work_groups, const Matrix& x, const Matrix& y,
                   const Matrix& out, std::int64_t width) {
@@ -64,17 +67,21 @@ KernelLaunch plan_segments(Kernel kernel, const Matrix& x, const Matrix& y, cons
 }
 
 template <class T>
-void set_rules(const DifferenceRules& rules, kernels::Launch& arguments) {
+void set_rules(const DifferenceJob& job, kernels::Launch& arguments) {
   const auto bits = [](T value) -> std::uint64_t {
     return std::bit_cast<std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>>(value);
   };
   for (const int side : {0, 1}) {
-    const ToleranceBand<T> band(rules, 1 + (side == 0 ? -1 : 1) * ToleranceBand<T>::kDoubt);
+    const ToleranceBand<T> band(job.rules, 1 + (side == 0 ? -1 : 1) * ToleranceBand<T>::kDoubt);
     arguments.rtol[side] = bits(band.rtol);
     arguments.atol[side] = bits(band.atol);
     arguments.output_mask = bits(band.output_mask);
     arguments.reference_mask = bits(band.reference_mask);
   }
+  const LastPlace<T> place(job.output.dtype);
+  arguments.lowest = bits(place.lowest);
+  arguments.highest = bits(place.highest);
+  arguments.per_power = bits(place.per_power);
 }
 
 }  // namespace
@@ -150,9 +157,9 @@ Status KernelRuntime::segment_differences(const DifferenceJob& job, const Matrix
   KernelLaunch planned = plan_segments(Kernel::kDifference, job.output, job.reference, lines,
                                        is_complex(job.output.dtype) ? 2 : 1, job.segment_columns);
   if (planned.is_f64) {
-    set_rules<double>(job.rules, planned.arguments);
+    set_rules<double>(job, planned.arguments);
   } else {
-    set_rules<float>(job.rules, planned.arguments);
+    set_rules<float>(job, planned.arguments);
   }
   return launch(planned);
 }

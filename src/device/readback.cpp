@@ -60,7 +60,8 @@ struct ReadbackDecoder {
 
   Status operator()(const DifferenceJob& job) const {
     for (std::int64_t index = 0; index < lines.columns; ++index) {
-      if (read_difference({lines, index}, job.results[index]) || transfers.is_deferred()) continue;
+      if (read_difference({lines, index}, job.rules, job.results[index]) || transfers.is_deferred())
+        continue;
       const std::int64_t first = index % job.segments() * job.segment_columns;
       const std::int64_t count = std::min(job.segment_columns, job.output.columns - first);
       const auto segment_of = [&](const Matrix& x) {
@@ -74,7 +75,8 @@ struct ReadbackDecoder {
 
   Status operator()(const RowDifferenceJob& job) const {
     for (std::int64_t row = 0; row < job.output.rows; ++row) {
-      if (read_difference({lines, row}, job.result(row)) || transfers.is_deferred()) continue;
+      if (read_difference({lines, row}, job.rules, job.result(row)) || transfers.is_deferred())
+        continue;
       MATCHECK_TRY(compare_on_host({job.output.take_rows(row, 1), job.reference.take_rows(row, 1),
                                     job.rules, job.output.columns, &job.result(row)}));
     }

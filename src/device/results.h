@@ -71,8 +71,9 @@ inline bool read_application(const RowResults& row, int groups, double* sums, do
 
 /// A device counts the elements outside a slightly narrower and a slightly wider tolerance. Only
 /// if the counts agree can its own rounding have made no difference.
-inline bool read_difference(const RowResults& row, Difference& result) noexcept {
-  const bool is_zero = row[kReferenceSize] == 0;
+inline bool read_difference(const RowResults& row, const DifferenceRules& rules,
+                            Difference& result) noexcept {
+  const bool is_zero = row[kPeak] == 0 && row[kReferenceSquares] == 0;
   const bool are_equal =
       row[kLargestError] == 0 && row[kErrorSquares] == 0 && row[kMaybeOutside] == row[kNonFinite];
   const auto count = [&](DifferenceLine line) {
@@ -80,16 +81,18 @@ inline bool read_difference(const RowResults& row, Difference& result) noexcept 
   };
   if (!(is_zero || row.is_in_range(row[kReferenceSquares])) ||
       !(are_equal || row.is_in_range(row[kErrorSquares])) ||
-      row[kMaybeOutside] != row[kSurelyOutside]) {
+      (rules.has_tolerance() && row[kMaybeOutside] != row[kSurelyOutside])) {
     result = {.norm = kUnmeasured, .outside = count(kNonFinite), .non_finite = count(kNonFinite)};
     return false;
   }
   result = {std::sqrt(row[kErrorSquares]),
             std::sqrt(row[kReferenceSquares]),
             row[kLargestError],
-            row[kLargestOutside],
-            count(kSurelyOutside),
-            count(kNonFinite)};
+            row[rules.has_tolerance() ? kLargestOutside : kLargestError],
+            count(kMaybeOutside),
+            count(kNonFinite),
+            row[kPeak],
+            {row[kBiasPlaces], row[kBiasCount]}};
   return true;
 }
 

@@ -75,15 +75,22 @@ enum MagnitudeLine : int { kMagnitudeSum, kMagnitudeMax, kMagnitudeLines };
 enum DifferenceLine : int {
   kErrorSquares,
   kReferenceSquares,
-  kReferenceSize,
+  kPeak,
   kLargestError,
-  kLargestOutside,
-  /// Counted with the tolerances narrowed, and widened, by ToleranceBand::kDoubt.
+  /// Counted with the tolerances narrowed by ToleranceBand::kDoubt.
   kMaybeOutside,
-  kSurelyOutside,
   kNonFinite,
+  kBiasPlaces,
+  kBiasCount,
+  /// Only with a tolerance, here widened by as much.
+  kSurelyOutside,
+  kLargestOutside,
   kDifferenceLines,
 };
+
+constexpr int difference_lines(const DifferenceRules& rules) noexcept {
+  return rules.has_tolerance() ? kDifferenceLines : kSurelyOutside;
+}
 
 /// Two computations of Runtime with each row cut into segments, so that one launch fills the device
 /// whatever the shape. `lines` has a column for each segment, row by row.

@@ -141,34 +141,52 @@ typedef struct {
   real atol[2];
   real output_mask;
   real reference_mask;
+  real lowest;
+  real highest;
+  real per_power;
 } Rules;
 
 /// In the order of DifferenceLine.
 typedef struct {
   real error_squares;
   real reference_squares;
-  real reference_size;
+  real peak;
   real largest_error;
-  real largest_outside;
   real maybe_outside;
-  real surely_outside;
   real non_finite;
+  real bias_places;
+  real bias_count;
+  real surely_outside;
+  real largest_outside;
 } Differences;
 
 INLINE void add_size(Differences* totals, real size) {
   totals->reference_squares += size * size;
-  totals->reference_size += size;
+  totals->peak = fmax(totals->peak, size);
+}
+
+/// LastPlace::shrinkage, of finite sizes.
+INLINE void add_bias(Differences* totals, real output, real reference, const Rules* rules) {
+  const real smaller = fmin(fmax(fmin(output, reference), rules->lowest), rules->highest);
+  // The exponent fields of a power of two and its inverse add up to twice that of 1.
+  const real inverse = REAL_FROM_BITS(2 * BITS_OF_REAL((real)1) -
+                                      (BITS_OF_REAL(smaller) & BITS_OF_REAL((real)INFINITY)));
+  const real places = (reference - output) * inverse * rules->per_power;
+  if (reference < rules->lowest) return;
+  totals->bias_places += fmin(fmax(places, -(real)kMostPlaces), (real)kMostPlaces);
+  totals->bias_count += 1;
 }
 
 INLINE void add_error(Differences* totals, real error, real size, bool differs, const Rules* rules,
                       bool has_tolerance) {
   const bool maybe = has_tolerance ? error > rules->atol[0] + rules->rtol[0] * size : differs;
-  const bool surely = has_tolerance ? error > rules->atol[1] + rules->rtol[1] * size : differs;
+  const bool surely = has_tolerance && error > rules->atol[1] + rules->rtol[1] * size;
   totals->error_squares += error * error;
   totals->largest_error = fmax(totals->largest_error, error);
   if (maybe) totals->maybe_outside += 1;
-  if (surely) totals->surely_outside += 1;
-  if (surely) totals->largest_outside = fmax(totals->largest_outside, error);
+  if (!surely) return;
+  totals->surely_outside += 1;
+  totals->largest_outside = fmax(totals->largest_outside, error);
 }
 
 /// Takes any element of `parts` parts.
@@ -191,10 +209,13 @@ INLINE void add_carefully(Differences* totals, GLOBAL const u8* output, Source x
     totals->maybe_outside += 1;
     totals->surely_outside += 1;
     totals->non_finite += 1;
-  } else {
-    add_error(totals, error, size, !first.is_equal || !second.is_equal, rules,
-              rules->has_tolerance);
+    return;
   }
+  add_error(totals, error, size, !first.is_equal || !second.is_equal, rules, rules->has_tolerance);
+  if (!is_masked && isfinite(first.reference))
+    add_bias(totals, fabs(first.output), fabs(first.reference), rules);
+  if (parts == 2 && isfinite(second.reference))
+    add_bias(totals, fabs(second.output), fabs(second.reference), rules);
 }
 
 /// The same for real floats, but a NaN or an infinity that is no mask spoils `error_squares`.
@@ -208,6 +229,7 @@ INLINE void add_quickly(Differences* totals, float output, float reference, cons
   const bool differs = (output_bits != reference_bits) &
                        (((output_bits | reference_bits) & 0x7fffffff) != 0) & !is_left_out;
   add_size(totals, size);
+  add_bias(totals, fabs(output), size, rules);
   add_error(totals, is_left_out ? 0 : fabs(output - reference), size, differs, rules,
             has_tolerance);
 }
@@ -235,10 +257,6 @@ INLINE void add_vectors(Differences* totals, GLOBAL const u8* output, int output
                   has_tolerance, has_mask);
     }
   }
-  if (has_tolerance) return;
-  // They are equal already, but this lets the compiler drop them from the loop.
-  totals->maybe_outside = totals->surely_outside;
-  totals->largest_outside = totals->largest_error;
 }
 
 /// Gives each kind of rules a loop of its own.
@@ -277,19 +295,22 @@ INLINE bool add_vectors_by_dtypes(Differences* totals, GLOBAL const u8* output, 
 }
 
 KERNEL(difference) {
-  SHARED real shared[8 * PITCH];
+  SHARED real shared[kDifferenceSlots * PITCH];
   const Source x = launch.x;
   const Source y = launch.y;
   const Rules rules = {(launch.rtol[1] | launch.atol[1]) != 0,
                        {REAL_FROM_BITS(launch.rtol[0]), REAL_FROM_BITS(launch.rtol[1])},
                        {REAL_FROM_BITS(launch.atol[0]), REAL_FROM_BITS(launch.atol[1])},
                        REAL_FROM_BITS(launch.output_mask),
-                       REAL_FROM_BITS(launch.reference_mask)};
+                       REAL_FROM_BITS(launch.reference_mask),
+                       REAL_FROM_BITS(launch.lowest),
+                       REAL_FROM_BITS(launch.highest),
+                       REAL_FROM_BITS(launch.per_power)};
   const Segment segment = segment_of(launch.segments, launch.segment_columns, launch.columns);
   GLOBAL const u8* const output = element_at(x_base, x, segment.row, segment.first_column);
   GLOBAL const u8* const reference = element_at(y_base, y, segment.row, segment.first_column);
 
-  const Differences none = {0, 0, 0, 0, 0, 0, 0, 0};
+  const Differences none = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
   Differences totals = none;
   Span span = vector_span(output, x, segment.columns);
   GLOBAL const u8* const outputs = output + span.begin * x.item_bytes;
@@ -313,14 +334,15 @@ KERNEL(difference) {
                   reference + column * y.column_stride, y, launch.width, &rules);
   }
 
-  const real values[8] = {totals.error_squares,  totals.reference_squares, totals.reference_size,
-                          totals.largest_error,  totals.largest_outside,   totals.maybe_outside,
-                          totals.surely_outside, totals.non_finite};
+  const real values[kDifferenceSlots] = {
+      totals.error_squares,  totals.reference_squares, totals.peak,        totals.largest_error,
+      totals.maybe_outside,  totals.non_finite,        totals.bias_places, totals.bias_count,
+      totals.surely_outside, totals.largest_outside};
   UNROLL
-  for (int slot = 0; slot < 8; ++slot) shared[slot * PITCH + THREAD] = values[slot];
+  for (int slot = 0; slot < kDifferenceSlots; ++slot) shared[slot * PITCH + THREAD] = values[slot];
   BARRIER();
-  if (THREAD >= 8) return;
-  const bool is_maximum = THREAD == 3 || THREAD == 4;
+  if (THREAD >= (rules.has_tolerance ? kDifferenceSlots : kPlainDifferenceSlots)) return;
+  const bool is_maximum = THREAD == 2 || THREAD == 3 || THREAD == 9;
   put(out_base, launch.out, THREAD, GROUP,
       is_maximum ? max_of_threads(shared, THREAD) : sum_of_threads(shared, THREAD, 0, 1));
 }

@@ -15,6 +15,11 @@ enum {
   kSumLanes = 48,
   /// OpenCL has no addresses, so a launch takes this many buffers. Every device allows twice that.
   kBuffers = 64,
+  /// The lines that `difference` writes with a tolerance, and without.
+  kDifferenceSlots = 10,
+  kPlainDifferenceSlots = 8,
+  /// kMostBiasPlaces.
+  kMostPlaces = 8,
 };
 
 /// DType's values.
@@ -63,6 +68,10 @@ typedef struct {
   u64 atol[2];
   u64 output_mask;
   u64 reference_mask;
+  /// Those of LastPlace.
+  u64 lowest;
+  u64 highest;
+  u64 per_power;
 } Launch;
 
 // NOLINTEND(modernize-use-using, readability-identifier-naming)

@@ -186,6 +186,76 @@ TEST_P(Compare, TheDefaultToleranceAdmitsRoundingAndLittleMore) {
               testing::Not(IsCloseTo(c.view())));
 }
 
+TEST_P(Compare, FailsOneElementThatIsAQuarterOfTheRmsOff) {
+  const Tensor plain = normal_tensor(DType::kBF16, 8, 4096, random);
+  for (const double scale : {1e-30, 1.0, 1e30}) {
+    Tensor reference = plain;
+    reference.fill([&](Index i, Index j) { return plain.get(i, j) * scale; });
+    Tensor output = reference;
+    output.add(5, 77, 0.25 * scale);
+    const CompareReport report = compare(output.view(), reference.view(), {}, context);
+    EXPECT_EQ(report.mismatch, Mismatch::kElement);
+    EXPECT_EQ(report.worst_element->index, (Shape{5, 77}));
+    EXPECT_NEAR(*report.allowed_element_error / scale, 0.12, 0.02);
+    EXPECT_THAT(to_string(report), has_all("an element is far off", "[5, 77]"));
+    const CompareOptions with_tol = {.tol = default_tolerance(DType::kBF16)};
+    EXPECT_THAT(compare(output.view(), reference.view(), with_tol, context), passes());
+  }
+}
+
+TEST_P(Compare, AHugeRowHidesAFarElementUnlessTheScaleIsTheMedian) {
+  Tensor reference = normal_tensor(DType::kBF16, 40, 1024, random);
+  reference.set(0, 9, 1e5);
+  Tensor output = reference;
+  output.add(0, 9, 512);  // One last place.
+  const CompareOptions median = {.row_scale = RowScale::kMedian};
+  EXPECT_THAT(compare(output.view(), reference.view(), median, context), passes());
+  output.add(5, 77, 0.25);
+  EXPECT_THAT(compare(output.view(), reference.view(), {}, context), passes());
+  const CompareReport report = compare(output.view(), reference.view(), median, context);
+  EXPECT_THAT(report, fails());
+  EXPECT_EQ(report.worst_element->index, (Shape{5, 77}));
+}
+
+TEST_P(Compare, AnOutlierColumnThatCancelsInOneRowIsNotFarOff) {
+  Tensor reference = normal_tensor(DType::kBF16, 16, 4096, random);
+  for (Index row = 1; row < 16; ++row) reference.set(row, 9, 100);
+  Tensor output = reference;
+  output.add(0, 9, 0.5);  // A last place of 100.
+  EXPECT_THAT(compare(output.view(), reference.view(), {}, context), passes());
+}
+
+TEST_P(Compare, TheBiasTellsCuttingFromRounding) {
+  const Tensor exact = normal_tensor(DType::kF32, 64, 512, random);
+  const Tensor rounded = exact.converted(DType::kBF16);
+  Tensor cut = rounded;
+  cut.fill([&](Index i, Index j) { return round_to(exact.get(i, j), DType::kBF16, 8, true); });
+  const CompareReport unbounded = compare(cut.view(), rounded.view(), {}, context);
+  EXPECT_THAT(unbounded, passes());
+  EXPECT_NEAR(unbounded.bias_ulps, 0.5, 0.02);
+  EXPECT_THAT(to_string(unbounded), has_all("toward zero, as if results were cut"));
+
+  const CompareOptions bounded = {.allow_wider_reference = true, .max_bias_ulps = 0.1};
+  EXPECT_EQ(compare(cut.view(), exact.view(), bounded, context).mismatch, Mismatch::kBias);
+  const CompareReport away = compare(rounded.view(), cut.view(), bounded, context);
+  EXPECT_EQ(away.mismatch, Mismatch::kBias);
+  EXPECT_NEAR(away.bias_ulps, -0.5, 0.02);
+  const CompareReport fair = compare(rounded.view(), exact.view(), bounded, context);
+  EXPECT_THAT(fair, passes());
+  EXPECT_NEAR(fair.bias_ulps, 0, 0.01);
+}
+
+TEST_P(Compare, NoiseIsNeverCalledABias) {
+  for (int trial = 0; trial < 300; ++trial) {
+    const Tensor reference = normal_tensor(DType::kF32, 1, 1 + random.below(400), random);
+    const double noise = random.pick({1e-7, 1e-6, 1e-5});
+    Tensor output = reference;
+    output.fill([&](Index i, Index j) { return reference.get(i, j) + noise * random.normal(); });
+    ASSERT_THAT(to_string(compare(output.view(), reference.view(), {}, context)),
+                testing::Not(has_all("bias")));
+  }
+}
+
 TEST(CompareErrors, BadOptionsAndViewsNeverPass) {
   const std::vector<float> x = {1, 2};
   const auto with = [&](const CompareOptions& options) {
@@ -196,6 +266,7 @@ TEST(CompareErrors, BadOptionsAndViewsNeverPass) {
     EXPECT_THAT(with({.rtol = bad}), errs(is_invalid("rtol is")));
     EXPECT_THAT(with({.atol = bad}), errs(is_invalid("atol is")));
     EXPECT_THAT(with({.row_factor = bad}), errs(is_invalid("row_factor is")));
+    EXPECT_THAT(with({.max_bias_ulps = bad}), errs(is_invalid("max_bias_ulps is")));
     EXPECT_THAT(with({.row_floor = bad}), errs(is_invalid("row_floor is")));
   }
   EXPECT_THAT(with({.row_factor = 0}), errs(is_invalid("row_factor is 0")));

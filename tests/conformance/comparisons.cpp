@@ -41,6 +41,9 @@ struct Comparisons : Trial {
              report.non_finite_elements == truth.non_finite_elements &&
              is_close(report.relative_error, truth.relative_error) &&
              is_close(report.worst_row_error, truth.worst_row_error) &&
+             is_close(report.allowed_element_error.value_or(-1),
+                      truth.allowed_element_error.value_or(-1)) &&
+             std::abs(report.bias_ulps - truth.bias_ulps) < kSumTolerance &&
              (truth.ok() || index_of(report) == index_of(truth));
     };
     CompareReport report = compare(placed_output, placed_expected, options, context());
@@ -131,6 +134,39 @@ struct Comparisons : Trial {
     expect_verdict(wide.converted(dtype()), wide, Verdict::kPass, {.allow_wider_reference = true});
     expect_verdict(wide.converted(dtype()), wide, Verdict::kFail,
                    {.tol = 1e-5, .allow_wider_reference = true});
+  }
+
+  void one_far_element_fails_unless_a_tolerance_is_set() {
+    if (!is_float() || size_bytes(dtype()) == 1) return suite.leave_out();
+    const double tol = default_tolerance(dtype());
+    const Tensor expected = random_tensor(9, 4096 + 531);
+    for (const Index column : {0, 2222, 4096 + 530}) {
+      Tensor output = expected;
+      output.add(column % 9, column, 8 * tol);
+      expect_verdict(output, expected, Verdict::kPass);
+      output.add(column % 9, column, 24 * tol);
+      expect_verdict(output, expected, Verdict::kFail);
+      expect_verdict(output, expected, Verdict::kPass, {.tol = tol});
+    }
+  }
+
+  void cut_results_have_a_bias_of_half_a_last_place() {
+    if (!is_float() || dtype() == DType::kF64) return suite.leave_out();
+    const DType wide = dtype() == DType::kF32 ? DType::kF64 : DType::kF32;
+    // The larger has enough elements for a sample.
+    for (const auto& [rows, columns] : {std::pair{37, 131}, {66, 2001}}) {
+      const Tensor exact = normal_tensor(wide, rows, columns, random, 8, random.pick(kAllLayouts));
+      Tensor cut = exact.converted(dtype());
+      CompareOptions options = {.allow_wider_reference = true, .max_bias_ulps = 0.1};
+      if (rows == 37) expect_verdict(cut, exact, Verdict::kPass, options);
+      cut.fill([&](Index i, Index j) {
+        return round_to(exact.get(i, j), dtype(), significant_bits(dtype()), true);
+      });
+      if (rows == 37) expect_verdict(cut, exact, Verdict::kFail, options);
+      options.max_bias_ulps.reset();
+      const CompareReport report = compare(place(cut), place(exact), options, context());
+      require(report.ok() && std::abs(report.bias_ulps - 0.5) < 0.02, "a bias of 0.5", report);
+    }
   }
 
   /// Contiguous rows of an odd length start at every alignment, and have ends that fill no vector.
@@ -237,6 +273,8 @@ constexpr std::array kComparisons = {
     MATCHECK_CASE(Comparisons, nan_never_passes_and_equal_infinities_match),
     MATCHECK_CASE(Comparisons, a_mask_value_leaves_the_norms),
     MATCHECK_CASE(Comparisons, a_wider_reference_is_compared_unrounded),
+    MATCHECK_CASE(Comparisons, one_far_element_fails_unless_a_tolerance_is_set),
+    MATCHECK_CASE(Comparisons, cut_results_have_a_bias_of_half_a_last_place),
     MATCHECK_CASE(Comparisons, every_rule_holds_in_and_around_vectors),
     MATCHECK_CASE(Comparisons, asum_counts_each_element_once_at_any_alignment),
     MATCHECK_CASE(Comparisons, complex_elements_have_two_parts),

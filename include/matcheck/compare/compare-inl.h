@@ -17,17 +17,16 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 inline Status compare_values(std::string_view call, const Argument& output,
                              const Argument& reference, Context& context,
                              CompareReport& report) noexcept {
-  Comparison comparison({output.tensor, reference.tensor}, difference_rules(report), report.options,
-                        output.tensor.device, /*is_deferred=*/false);
+  Comparison comparison({output.tensor, reference.tensor}, difference_rules(report),
+                        given_options(report), output.tensor.device, /*is_deferred=*/false);
   MATCHECK_TRY(divide_scratch(call, context, [&](Arena& arena) { comparison.divide(arena); }));
   Queue queue = open_queue(call, context, {&output, &reference});
   const std::optional<Measurement> measured = comparison.measure(queue);
   if (!measured) return queue.status();
   judge_measurement(*measured, report);
   if (measured->worst_segment) {
-    const bool in_row = report.mismatch == Mismatch::kRow;
-    report.worst_element = comparison.locate(
-        queue, in_row ? measured->row_segment : *measured->worst_segment, report.shape);
+    report.worst_element =
+        comparison.locate(queue, segment_to_show(*measured, report), report.shape);
     if (!report.worst_element) report.verdict = Verdict::kError;
   }
   report.transfers = queue.transfers();
@@ -42,7 +41,7 @@ inline Status enqueue_comparison(const Argument& output, const Argument& referen
   MATCHECK_TRY(defer(
       kCall, find_unsupported_reason(queue, JobKind::kDifference, {&output, &reference}), queue));
   Comparison comparison({output.tensor, reference.tensor}, difference_rules(state.report),
-                        state.report.options, output.tensor.device, /*is_deferred=*/true);
+                        given_options(state.report), output.tensor.device, /*is_deferred=*/true);
   Comparison* home = nullptr;
   Result<SharedBlock> block = divide_new_block(kCall, context, [&](Arena& arena) {
     home = arena.take<Comparison>(1);
@@ -108,7 +107,7 @@ MATCHECK_API CompareReport collect(Pending<CompareReport>& pending, const Tensor
                                    const TensorView& reference, Context& context) noexcept {
   const CompareReport report = collect(pending);
   const bool is_final = !pending.detail_state().queue || report.ok() || !report.status.ok();
-  return is_final ? report : compare(output, reference, report.options, context);
+  return is_final ? report : compare(output, reference, detail::given_options(report), context);
 }
 
 MATCHECK_API CompareReport compare(const TensorView& output, const TensorView& reference,
@@ -127,7 +126,7 @@ MATCHECK_API Result<double> relative_l2(const TensorView& output, const TensorVi
                            detail::Argument{"reference", reference},
                            detail::Argument{"output", output});
   }
-  CompareReport report = detail::start_report(output, reference, {});
+  CompareReport report = detail::start_report(output, reference, {.tol = 0});
   if (detail::is_empty(output.shape)) return 0.0;
   MATCHECK_TRY(
       detail::compare_values(kCall, {"output", output}, {"reference", reference}, context, report));

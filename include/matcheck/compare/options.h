@@ -8,7 +8,7 @@
 
 namespace matcheck {
 
-/// The row norm that CompareOptions::row_floor is a share of.
+/// The usual norm of a row, which CompareOptions::row_floor is a share of.
 enum class RowScale : std::uint8_t {
   kMean,
   /// The lower median of the rows that are not zero, which a few huge rows cannot raise. Beyond
@@ -23,6 +23,9 @@ enum class RowScale : std::uint8_t {
 /// or if, along the last axis, some row has
 ///
 ///     |output row - reference row| > row_factor * tol * max(|reference row|, row_floor * scale)
+///
+/// With none of `tol`, `rtol` and `atol`, it also fails if one element is far off: by more than
+/// 4 * tol times the largest value that its row has, or that rows usually have.
 struct CompareOptions {
   /// Unset, it is default_tolerance(output dtype), unless `rtol` or `atol` is set: that test then
   /// stands alone.
@@ -41,6 +44,10 @@ struct CompareOptions {
   std::optional<double> mask_value = std::nullopt;
   /// Admits a reference of the output's kind (float, integer or complex) with more bytes.
   bool allow_wider_reference = false;
+
+  /// If set, |CompareReport::bias_ulps| may not exceed it. Rounding gives about 0 and cutting 0.5.
+  /// By chance, n rounded elements have a bias of about 0.3 / sqrt(n).
+  std::optional<double> max_bias_ulps = std::nullopt;
 };
 
 /// Twice the dtype's rounding unit, by which two roundings of nearly one value can differ, plus 512

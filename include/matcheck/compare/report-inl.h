@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 
+#include "matcheck/backend/detail/last_place.h"
 #include "matcheck/compare/report.h"
 #include "matcheck/core/detail/text.h"
 
@@ -50,7 +52,12 @@ inline std::string describe_mismatch(const CompareReport& report) {
       return fmt::format("the error of row {} exceeds {} x tol {}", ShapeText{report.worst_row},
                          NumberText{options.row_factor}, tol);
     case Mismatch::kElement:
-      return "elements lie outside " + element_test;
+      if (!report.allowed_element_error) return "elements lie outside " + element_test;
+      return fmt::format("an element is far off, by more than {}",
+                         NumberText{*report.allowed_element_error, 3});
+    case Mismatch::kBias:
+      return fmt::format("the bias exceeds max_bias_ulps {}",
+                         NumberText{options.max_bias_ulps.value_or(0), 3});
     case Mismatch::kNone:
       break;
   }
@@ -60,6 +67,32 @@ inline std::string describe_mismatch(const CompareReport& report) {
   if (report.worst_row_error == 0 && report.differing_elements == 0)
     return "equal to the reference";
   return options.tol ? fmt::format("within tol {}", tol) : "within " + element_test;
+}
+
+/// Silent where the bias could be chance, or where errors are too large to count in last places.
+inline std::string describe_bias(const CompareReport& report) {
+  constexpr double kNotable = 0.1;
+  const DType part = part_dtype(report.dtype);
+  const double units = is_float(part) ? report.relative_error / format_of(part).unit() : 0;
+  // Elements below the rms err by more of their own last places than the whole does.
+  const double spread = std::clamp(2 * units, 0.5, kMostBiasPlaces);
+  const double size = std::abs(report.bias_ulps);
+  const auto stands_out_among = [&](std::int64_t count) {
+    const double chance = spread / std::sqrt(static_cast<double>(std::max<std::int64_t>(count, 1)));
+    return std::max(kNotable, 5 * chance) < size && size < 2 &&
+           report.relative_error <= 2 * default_tolerance(report.dtype);
+  };
+  // Cutting errs by less than a last place, which is at most 2 units.
+  const bool looks_cut = stands_out_among(report.differing_elements) && is_float(part) &&
+                         units < 2 && std::abs(report.bias_ulps - 0.5) < kNotable / 2;
+  // A row's elements may all share one error, as those of a softmax share that of its sum.
+  const std::int64_t rows = element_count(without_last_axis(report.shape));
+  if (!looks_cut && !stands_out_among(std::min(rows, report.differing_elements)) &&
+      !report.options.max_bias_ulps)
+    return "";
+  return fmt::format("\n  bias {} last places {} zero{}", NumberText{size, 3},
+                     report.bias_ulps < 0 ? "away from" : "toward",
+                     looks_cut ? ", as if results were cut instead of rounded" : "");
 }
 
 inline std::string describe_errors(const CompareReport& report) {
@@ -94,7 +127,7 @@ MATCHECK_API std::string to_string(const CompareReport& report) {
   return fmt::format("{}: compare {}{}: {}{}{}", name_of(report.verdict), name_of(report.dtype),
                      detail::ShapeText{report.shape}, detail::describe_mismatch(report),
                      report.worst_row_error > 0 || report.differing_elements > 0
-                         ? detail::describe_errors(report)
+                         ? detail::describe_errors(report) + detail::describe_bias(report)
                          : "",
                      detail::describe_transfers(report.transfers));
 }

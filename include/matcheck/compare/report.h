@@ -24,8 +24,10 @@ enum class Mismatch : std::uint8_t {
   /// The relative error of the whole tensor exceeds `tol`.
   kOverall,
   kRow,
-  /// An element lies outside `rtol` and `atol`.
+  /// An element lies outside `rtol` and `atol`, or with no tolerance set, one is far off.
   kElement,
+  /// The bias exceeds `max_bias_ulps`.
+  kBias,
 };
 
 struct ComparedElement {
@@ -59,14 +61,22 @@ struct [[nodiscard]] CompareReport {
   double smallest_tol = 0;
 
   /// A non-finite element if there is one. Otherwise the largest error: within the worst row on
-  /// kRow, and among those outside `rtol` and `atol` if any is. Unset if the tensors are equal,
-  /// or were not passed to `collect`.
+  /// kRow, the one that is far off, and among those outside `rtol` and `atol` if any is. Unset if
+  /// the tensors are equal, or were not passed to `collect`.
   std::optional<ComparedElement> worst_element = std::nullopt;
   /// Elements outside `rtol` and `atol`; without those, elements that differ at all.
   std::int64_t differing_elements = 0;
   /// Those of them that are not finite on either side.
   std::int64_t non_finite_elements = 0;
   Transfers transfers = {};
+
+  /// The mean error toward zero, in last places of the output. Each element adds at most 8, and
+  /// those whose reference is zero or subnormal in the output's dtype are left out. From 2^17
+  /// elements it may come from a sample, unless `max_bias_ulps` is set.
+  double bias_ulps = 0;
+  /// Set if the options held no tolerance: how far off one element may be. That depends on its row,
+  /// and is given for the row that failed, or else for an average one.
+  std::optional<double> allowed_element_error = std::nullopt;
 
   [[nodiscard]] bool ok() const noexcept { return verdict == Verdict::kPass; }
 };

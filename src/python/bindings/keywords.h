@@ -124,6 +124,7 @@ inline CompareOptions compare_options(const nb::dict& given) {
       .read("atol", options.atol)
       .read("mask_value", options.mask_value)
       .read("allow_wider_reference", options.allow_wider_reference)
+      .read("max_bias_ulps", options.max_bias_ulps)
       .refuse_others();
   return options;
 }

@@ -133,7 +133,8 @@ inline nb::object to_python(const CompareReport& x) {
                 "relative_error"_a = x.relative_error, "worst_row_error"_a = x.worst_row_error,
                 "worst_row"_a = to_python(x.worst_row), "smallest_tol"_a = x.smallest_tol,
                 "worst_element"_a = worst, "differing_elements"_a = x.differing_elements,
-                "non_finite_elements"_a = x.non_finite_elements);
+                "non_finite_elements"_a = x.non_finite_elements, "bias_ulps"_a = x.bias_ulps,
+                "allowed_element_error"_a = x.allowed_element_error);
 }
 
 inline nb::object to_python(const TorchNpuReport& x) {

@@ -15,7 +15,8 @@ def compare(output: Tensor, reference: Tensor, **options: Unpack[CompareOptions]
     """Tells whether `output` is close to `reference`, as a whole and row by row.
 
     `tol` bounds the relative L2 error, and by default follows from the dtype. `rtol` and `atol`
-    test each element. A NaN, another shape or another dtype fails.
+    test each element. With none of the three, one element that is far off fails too.
+    `max_bias_ulps` bounds the mean error toward zero. A NaN, another shape or another dtype fails.
     """
     result = view("output", output)
     return _core.compare(result, view("reference", reference), options, context_for(output, result))

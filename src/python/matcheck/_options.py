@@ -63,3 +63,4 @@ class CompareOptions(TypedDict, total=False):
     atol: float | None
     mask_value: float | None
     allow_wider_reference: bool | None
+    max_bias_ulps: float | None

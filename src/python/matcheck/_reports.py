@@ -128,7 +128,7 @@ class CompareReport(Outcome):
     """The outcome of `compare`."""
 
     mismatch: str | None
-    """The first test failed: "shape", "dtype", "non_finite", "overall", "row" or "element"."""
+    """The first to fail of "shape", "dtype", "non_finite", "overall", "row", "element", "bias"."""
     shape: Index
     dtype: str
     reference_shape: Index
@@ -141,6 +141,10 @@ class CompareReport(Outcome):
     worst_element: ComparedElement | None
     differing_elements: int
     non_finite_elements: int
+    bias_ulps: float = 0.0
+    """The mean error toward zero, in last places of the output: 0.5 if it was cut, not rounded."""
+    allowed_element_error: float | None = None
+    """If no tolerance was set: how far off one element may be."""
 
 
 @dataclass(frozen=True, repr=False)

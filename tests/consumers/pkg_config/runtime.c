@@ -214,9 +214,31 @@ static void test_monitor(void) {
   matcheck_monitor_destroy(monitor);
 }
 
+static void test_bias_and_older_reports(void) {
+  static const float cut[] = {1, -3};
+  static const double exact[] = {1 + 0x1p-24, -3 - 0x1p-23};
+  static const int64_t shape[] = {2};
+  const matcheck_tensor got = MATCHECK_TENSOR_INIT(cut, MATCHECK_F32, 1, shape);
+  const matcheck_tensor expected = MATCHECK_TENSOR_INIT(exact, MATCHECK_F64, 1, shape);
+  const double most = 0.1;
+  matcheck_compare_options options = MATCHECK_COMPARE_OPTIONS_INIT;
+  options.allow_wider_reference = 1;
+  options.max_bias_ulps = &most;
+  EXPECT(matcheck_compare(&got, &expected, &options, NULL, &report) == MATCHECK_FAIL);
+  EXPECT(report.bias_ulps == 0.5);
+
+  matcheck_report older = MATCHECK_REPORT_INIT;
+  older.struct_size = offsetof(matcheck_report, bias_ulps);
+  older.bias_ulps = 7;
+  options.struct_size = offsetof(matcheck_compare_options, max_bias_ulps);
+  EXPECT(matcheck_compare(&got, &expected, &options, NULL, &older) == MATCHECK_PASS);
+  EXPECT(older.relative_error > 0 && older.bias_ulps == 7);
+}
+
 int main(void) {
-  void (*const tests[])(void) = {test_quantized_weights, test_other_operations, test_attention,
-                                 test_expectation_and_older_structs, test_monitor};
+  void (*const tests[])(void) = {test_quantized_weights, test_other_operations,
+                                 test_attention,         test_expectation_and_older_structs,
+                                 test_monitor,           test_bias_and_older_reports};
   for (size_t index = 0; index < sizeof(tests) / sizeof(tests[0]); ++index) {
     run_layer(NULL);
     tests[index]();

@@ -251,6 +251,24 @@ struct DifferenceRules {
   double reference_mask = 0;
   /// A power of two that all elements and `atol` are multiplied by. It is 1 except for f64 data.
   double scale = 1;
+  /// A power of two. A backend may take the Bias from one in this many elements, and scale it up.
+  std::int64_t bias_step = 1;
+
+  [[nodiscard]] constexpr bool has_tolerance() const noexcept { return rtol != 0 || atol != 0; }
+};
+
+/// Sums over the real numbers, and parts of complex ones, that are finite on both sides, unmasked,
+/// and have a reference of at least LastPlace::lowest.
+struct Bias {
+  /// Of LastPlace::shrinkage.
+  double places = 0;
+  double count = 0;
+
+  constexpr Bias& operator+=(const Bias& more) noexcept {
+    places += more.places;
+    count += more.count;
+    return *this;
+  }
 };
 
 /// How some elements of an output differ from a reference. An element's error is the modulus of the
@@ -264,6 +282,10 @@ struct Difference {
   std::int64_t outside = 0;
   /// Elements with a NaN or an unmatched infinity. They count as outside, and have no error.
   std::int64_t non_finite = 0;
+  /// The largest size of the reference.
+  double peak = 0;
+  /// Only its total over a job has a meaning.
+  Bias bias = {};
 };
 
 /// A Difference for each segment of each row. The two matrices may have any dtypes of one category.

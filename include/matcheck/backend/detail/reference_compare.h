@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "matcheck/backend/detail/jobs.h"
+#include "matcheck/backend/detail/last_place.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/decode.h"
 
@@ -17,7 +18,7 @@ namespace reference {
 class DifferenceSum {
  public:
   DifferenceSum(DType dtype, const DifferenceRules& rules) noexcept
-      : is_exact_(!is_float(dtype) && !is_complex(dtype)), rules_(rules) {}
+      : is_exact_(!is_float(dtype) && !is_complex(dtype)), rules_(rules), place_(dtype) {}
 
   void add(const Number& output, const Number& reference) noexcept {
     const bool is_masked =
@@ -33,6 +34,10 @@ class DifferenceSum {
       return;
     }
 
+    if (!is_masked) {
+      add_bias(output.real, reference.real);
+      add_bias(output.imag, reference.imag);
+    }
     const double error = is_exact_ ? distance(output.integer, reference.integer)
                                    : modulus(subtract(output.real, reference.real),
                                              subtract(output.imag, reference.imag));
@@ -42,7 +47,7 @@ class DifferenceSum {
     // Scaling may turn a subnormal difference into zero, which is still a difference.
     const bool is_outside =
         error > opaque(rules_.atol * rules_.scale) + opaque(rules_.rtol * size) ||
-        (rules_.atol == 0 && rules_.rtol == 0 && !is_same(output.real, reference.real));
+        (!rules_.has_tolerance() && !is_same(output.real, reference.real));
     if (is_outside) {
       ++sum_.outside;
       sum_.largest_outside = max_magnitude(sum_.largest_outside, error);
@@ -53,6 +58,7 @@ class DifferenceSum {
     Difference sum = sum_;
     sum.norm = has_overflowed_ ? std::bit_cast<double>(kInfinityBits) : errors_.rms();
     sum.reference_norm = reference_.rms();
+    sum.peak = reference_.largest();
     return sum;
   }
 
@@ -73,9 +79,14 @@ class DifferenceSum {
   [[nodiscard]] double subtract(double left, double right) const noexcept {
     return opaque(finite_part(left) - finite_part(right));
   }
+  void add_bias(double output, double reference) noexcept {
+    if (!is_finite(reference) || std::abs(reference) < place_.lowest) return;
+    sum_.bias += {place_.shrinkage(std::abs(output), std::abs(reference)), 1};
+  }
 
   bool is_exact_;
   const DifferenceRules& rules_;
+  LastPlace<double> place_;
   RunningNorm errors_;
   RunningNorm reference_;
   Difference sum_;

@@ -16,7 +16,7 @@ struct ToleranceBand {
 
   /// With `factor` 1 - kDoubt, an element within the tolerances is surely inside.
   explicit ToleranceBand(const DifferenceRules& rules, double factor = 1 - kDoubt) noexcept
-      : has_tolerance(rules.rtol != 0 || rules.atol != 0),
+      : has_tolerance(rules.has_tolerance()),
         rtol(tolerance(rules.rtol, factor)),
         atol(tolerance(rules.atol, factor)),
         output_mask(mask(rules, rules.output_mask)),

@@ -2,6 +2,9 @@
 
 // What a comparison demands of its arguments, and what passes.
 
+#include <algorithm>
+#include <bit>
+#include <cstdint>
 #include <string_view>
 
 #include "matcheck/args/detail/view_rules.h"
@@ -28,16 +31,31 @@ constexpr bool are_of_one_kind(DType left, DType right) noexcept {
   return facts_of(left).category == facts_of(right).category;
 }
 
+/// A verdict on the bias takes every element. For a mere figure, that would double the time.
+inline std::int64_t bias_step(const CompareReport& report) noexcept {
+  // The mean of so many roundings errs by 0.001 last places.
+  constexpr std::int64_t kLeastSample = 1 << 16;
+  constexpr std::int64_t kLongestStep = 32;
+  if (report.options.max_bias_ulps) return 1;
+  const auto step =
+      std::clamp<std::int64_t>(element_count(report.shape) / kLeastSample, 1, kLongestStep);
+  return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(step)));
+}
+
 inline DifferenceRules difference_rules(const CompareReport& report) noexcept {
   const CompareOptions& options = report.options;
   const auto mask_in = [mask = options.mask_value.value_or(0)](DType dtype) {
     return is_float(part_dtype(dtype)) ? round_to_float(part_dtype(dtype), mask) : mask;
   };
-  return {options.rtol.value_or(0), options.atol.value_or(0), options.mask_value.has_value(),
-          mask_in(report.dtype), mask_in(report.reference_dtype)};
+  return {.rtol = options.rtol.value_or(0),
+          .atol = options.atol.value_or(0),
+          .has_mask = options.mask_value.has_value(),
+          .output_mask = mask_in(report.dtype),
+          .reference_mask = mask_in(report.reference_dtype),
+          .bias_step = bias_step(report)};
 }
 
-inline Mismatch first_mismatch(const CompareReport& report) noexcept {
+inline Mismatch first_mismatch(const CompareReport& report, bool has_far_element) noexcept {
   const CompareOptions& options = report.options;
   if (report.non_finite_elements > 0) return Mismatch::kNonFinite;
   if (options.tol) {
@@ -50,7 +68,11 @@ inline Mismatch first_mismatch(const CompareReport& report) noexcept {
     if (!is_within(report.smallest_tol, *options.tol)) return Mismatch::kRow;
   }
   const bool tests_elements = options.rtol || options.atol;
-  return tests_elements && report.differing_elements > 0 ? Mismatch::kElement : Mismatch::kNone;
+  if (has_far_element || (tests_elements && report.differing_elements > 0))
+    return Mismatch::kElement;
+  const bool is_biased =
+      options.max_bias_ulps && !is_within(report.bias_ulps, *options.max_bias_ulps);
+  return is_biased ? Mismatch::kBias : Mismatch::kNone;
 }
 
 inline CompareReport start_report(const TensorView& output, const TensorView& reference,
@@ -62,13 +84,31 @@ inline CompareReport start_report(const TensorView& output, const TensorView& re
           .options = options};
 }
 
+/// The options as the caller gave them.
+inline CompareOptions given_options(const CompareReport& report) noexcept {
+  CompareOptions options = report.options;
+  if (report.allowed_element_error) options.tol.reset();
+  return options;
+}
+
+/// Where the element lies that the report shows. Requires tensors that differ.
+inline std::int64_t segment_to_show(const Measurement& measured,
+                                    const CompareReport& report) noexcept {
+  if (report.mismatch == Mismatch::kRow) return measured.row_segment;
+  const bool is_far = report.mismatch == Mismatch::kElement && measured.far;
+  return is_far ? *measured.far->segment : *measured.worst_segment;
+}
+
 /// Checks the call, and gives the verdict if it needs no values.
 inline Status check_comparison(const TensorView& output, const TensorView& reference,
                                const Context& context, CompareReport& report) noexcept {
   CompareOptions& options = report.options;
   MATCHECK_TRY(check_compare_options("compare", options));
   MATCHECK_TRY(check_compared_views("compare", output, reference, context));
-  if (!options.tol && !options.rtol && !options.atol) options.tol = default_tolerance(output.dtype);
+  if (!sets_tolerance(options)) {
+    options.tol = default_tolerance(output.dtype);
+    report.allowed_element_error = 0;
+  }
 
   const bool is_wider = are_of_one_kind(output.dtype, reference.dtype) &&
                         size_bytes(reference.dtype) > size_bytes(output.dtype);
@@ -97,7 +137,9 @@ inline void judge_measurement(const Measurement& measured, CompareReport& report
       max_magnitude(measured.relative_error, measured.row_error / report.options.row_factor);
   report.differing_elements = measured.outside;
   report.non_finite_elements = measured.non_finite;
-  report.mismatch = first_mismatch(report);
+  if (measured.bias.count > 0) report.bias_ulps = measured.bias.places / measured.bias.count;
+  if (measured.far) report.allowed_element_error = measured.far->allowed;
+  report.mismatch = first_mismatch(report, measured.far && measured.far->segment);
   report.verdict = report.mismatch == Mismatch::kNone ? Verdict::kPass : Verdict::kFail;
 }
 

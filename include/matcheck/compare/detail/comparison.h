@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "matcheck/backend/detail/queue.h"
+#include "matcheck/compare/detail/far_element.h"
 #include "matcheck/compare/detail/rows.h"
 #include "matcheck/compare/detail/worst_row.h"
 #include "matcheck/compare/report.h"
@@ -26,6 +27,10 @@ inline bool is_worse(const Difference& left, const Difference& right) noexcept {
          std::tie(right.largest_outside, right.largest);
 }
 
+constexpr bool sets_tolerance(const CompareOptions& options) noexcept {
+  return options.tol || options.rtol || options.atol;
+}
+
 struct Measurement {
   /// False if a deferred comparison needs another look at the tensors.
   bool is_complete = true;
@@ -37,9 +42,13 @@ struct Measurement {
   /// Where the worst element lies, overall and in the worst row.
   std::optional<std::int64_t> worst_segment = std::nullopt;
   std::int64_t row_segment = 0;
+  /// Only if the options hold no tolerance.
+  std::optional<FarElement> far = std::nullopt;
+  Bias bias = {};
 };
 
-/// Methods that return an optional return nothing if the queue failed.
+/// Takes the options as the caller gave them. Methods that return an optional return nothing if the
+/// queue failed.
 class Comparison {
  public:
   Comparison(const RowPair& tensors, const DifferenceRules& rules, const CompareOptions& options,
@@ -63,8 +72,13 @@ class Comparison {
 
   [[nodiscard]] std::optional<Measurement> measure(Queue& queue) noexcept {
     std::optional<double> known_floor;
+    std::optional<double> known_norm;
     for (;;) {
       Totals totals(known_floor, sample_);
+      if (!sets_tolerance(options_)) {
+        totals.far.emplace(tensors_.first.first.dtype, tensors_.columns(), options_, rules_.scale,
+                           known_norm);
+      }
       if (!read_all(queue, totals)) return std::nullopt;
       const double error = totals.errors.rms();
       const double norm = totals.norms.rms();
@@ -73,9 +87,11 @@ class Comparison {
         rules_.scale = kHugeDataScale;
         continue;
       }
-      const double floor = options_.row_floor * row_scale(totals);
-      if (!totals.worst_row.is_complete()) {
+      const double usual_norm = row_scale(totals);
+      const double floor = options_.row_floor * usual_norm;
+      if (!totals.worst_row.is_complete() || (totals.far && !totals.far->is_complete())) {
         known_floor = floor;
+        known_norm = usual_norm;
         continue;
       }
       const RowError row = totals.worst_row.under(floor);
@@ -84,6 +100,10 @@ class Comparison {
       result.row_error = row.relative(floor);
       result.row = row.segment / segments_;
       result.row_segment = row.segment;
+      if (totals.far) {
+        result.far = totals.far->finish(usual_norm);
+        result.far->allowed /= rules_.scale;
+      }
       return result;
     }
   }
@@ -120,8 +140,8 @@ class Comparison {
   /// A backend may sum a segment in f32; at this length its norm errs by a few parts in 10^6 at
   /// most.
   static constexpr std::int64_t kSegmentColumns = 4096;
-  /// The results held at once: 768 KiB.
-  static constexpr std::int64_t kPanelSegments = 16384;
+  /// The results held at once: 864 KiB.
+  static constexpr std::int64_t kPanelSegments = 12288;
   static constexpr std::int64_t kSampledRows = 4096;
   static constexpr std::int64_t kSearchWays = 64;
   /// Makes room for the sum of 2^60 complex differences, each twice the largest double.
@@ -132,6 +152,7 @@ class Comparison {
         : worst_row(floor), sample(sample_storage, kSampledRows) {}
 
     WorstRow worst_row;
+    std::optional<FarElementSearch> far;
     Reservoir<double> sample;
     RunningNorm errors;
     RunningNorm norms;
@@ -180,7 +201,10 @@ class Comparison {
   }
 
   void add_row(const Difference* parts, std::int64_t first_segment, Totals& totals) const noexcept {
+    double peak = 0;
     const auto count = [&](const Difference& part) {
+      peak = std::max(peak, part.peak);
+      totals.result.bias += part.bias;
       if (part.norm < 0) totals.result.is_complete = false;
       totals.result.outside += part.outside;
       totals.result.non_finite += part.non_finite;
@@ -201,8 +225,10 @@ class Comparison {
       if (!is_finite(row.error + row.norm)) totals.has_overflowed = true;
     }
 
-    if (const Difference& part = parts[row.segment - first_segment]; is_worse(part, totals.worst)) {
-      totals.worst = part;
+    const Difference& worst = parts[row.segment - first_segment];
+    if (totals.far) totals.far->add({worst.largest, row.norm, row.segment}, peak);
+    if (is_worse(worst, totals.worst)) {
+      totals.worst = worst;
       totals.result.worst_segment = row.segment;
     }
     totals.errors.add(row.error);

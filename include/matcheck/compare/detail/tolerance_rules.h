@@ -22,6 +22,7 @@ inline Status check_compare_options(std::string_view call, const CompareOptions&
   MATCHECK_TRY(check_tolerance(call, "rtol", options.rtol));
   MATCHECK_TRY(check_tolerance(call, "atol", options.atol));
   MATCHECK_TRY(check_tolerance(call, "row_floor", options.row_floor));
+  MATCHECK_TRY(check_tolerance(call, "max_bias_ulps", options.max_bias_ulps));
   if (!is_finite(options.row_factor) || options.row_factor <= 0) {
     return invalid(call, "row_factor is {}; expected a finite number above 0",
                    NumberText{options.row_factor});

@@ -69,7 +69,7 @@ inline constexpr auto kNames<Doubt> = names("none", "non_finite_input", "possibl
                                             "full_ring");
 template <>
 inline constexpr auto kNames<Mismatch> = names("none", "shape", "dtype", "non_finite", "overall",
-                                               "row", "element");
+                                               "row", "element", "bias");
 template <>
 inline constexpr auto kNames<Place> = names("unknown", "single_element", "tile", "trailing_rows",
                                             "trailing_columns", "one_batch");
