@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import matplotlib.image
@@ -9,9 +11,10 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from commanding import Trap, run, strict_json
 
+import matcheck
 from matcheck._cli import progress
-from matcheck._cli.main import main
 from matcheck._cli.plot import largest_differences
 
 
@@ -23,19 +26,6 @@ def files(product, tmp_path, monkeypatch):
     wrong = product[2].copy()
     wrong[30:, 8:16] = np.nan
     np.save("wrong", wrong)
-
-
-@pytest.fixture
-def run(capsys):
-    def run(line):
-        code = main(line.split())
-        return code, *capsys.readouterr()
-
-    return run
-
-
-def strict_json(text):
-    return json.loads(text, parse_constant=pytest.fail)
 
 
 def test_exit_codes_of_the_installed_command(product):
@@ -53,7 +43,7 @@ def test_exit_codes_of_the_installed_command(product):
     assert codes == [0, 1, 2, 3]
 
 
-def test_operations_and_arithmetic(run, product):
+def test_operations_and_arithmetic(product):
     a, b, c = product
     np.savez("x", bias=b[0], w=b.T, linear=c + b[0], scaled=2 * c - b[0])
     assert run("verify a.npy x.npz:w x.npz:linear --op linear --bias x.npz:bias")[0] == 0
@@ -61,11 +51,12 @@ def test_operations_and_arithmetic(run, product):
     code, out, _ = run("verify a.npy b.npy c.npy --bias x.npz:bias --json")
     assert (code, strict_json(out)["diagnosis"]["cause"]) == (1, "missing_bias")
     np.save("tf32", (a.view(np.uint32) & 0xFFFFE000).view(np.float32) @ b)
-    assert run("verify a.npy b.npy tf32.npy")[0] == 1
+    code, out, _ = run("verify a.npy b.npy tf32.npy")
+    assert code == 1 and "--arithmetic tf32" in out
     assert run("verify a.npy b.npy tf32.npy --arithmetic tf32 --depth exhaustive")[0] == 0
 
 
-def test_every_way_of_saving_gives_the_same_result(run):
+def test_every_way_of_saving_gives_the_same_result():
     arrays = {name: np.load(f"{name}.npy") for name in ("a", "b", "wrong")}
 
     def outcome(pattern):
@@ -87,7 +78,7 @@ def test_every_way_of_saving_gives_the_same_result(run):
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
-def test_narrow_floats(run, product, name):
+def test_narrow_floats(product, name):
     x = product[0].astype(getattr(ml_dtypes, name))
     tensor = torch.from_numpy(product[0]).to(getattr(torch, name))
     safetensors.torch.save_file({"x": tensor}, "x.safetensors")
@@ -99,7 +90,7 @@ def test_narrow_floats(run, product, name):
         assert run("compare x.npy x.safetensors --tol 0")[0] == 0
 
 
-def test_archives_are_compared_name_by_name(run, product):
+def test_archives_are_compared_name_by_name(product):
     a, b, _ = product
     odd = "\x1b[2J$\\x$\n"
     np.savez("out", a=a, extra=a, **{odd: b + 1j})
@@ -114,13 +105,21 @@ def test_archives_are_compared_name_by_name(run, product):
 
 
 @pytest.mark.parametrize("command", ["verify a.npy b.npy {}.npy", "compare {}.npy c.npy"])
-def test_plots_show_the_errors(run, command):
+def test_plots_show_the_errors(command):
     def coloured_share(name):
         run(f"{command.format(name)} --plot {name}.png")
         pixels = matplotlib.image.imread(f"{name}.png")[..., :3]
         return (np.ptp(pixels, axis=-1) > 0.3).mean()
 
     assert coloured_share("wrong") > coloured_share("c") + 0.01
+
+
+@pytest.mark.parametrize("scale", [1.7e308, 1.7e308 + 1.7e308j, 5e-324])
+def test_plots_survive_the_ends_of_f64(scale):
+    np.save("x", np.array([[scale, -scale], [0, scale]]))
+    np.save("y", np.array([[-scale, 0], [0, scale]]))
+    assert run("compare x.npy y.npy --plot x.png")[::2] == (1, "")
+    assert matplotlib.image.imread("x.png").ndim == 3
 
 
 def test_a_plot_keeps_a_single_error_among_many_elements():
@@ -131,13 +130,43 @@ def test_a_plot_keeps_a_single_error_among_many_elements():
     assert (cell, np.argwhere(cells).tolist(), cells.max()) == ((4, 3), [[249, 1]], 2)
 
 
-def test_a_long_run_shows_its_progress(run, monkeypatch):
+def test_a_long_run_shows_its_progress(monkeypatch):
     monkeypatch.setattr(progress, "_STYLE", {"disable": False})
     assert "/2.88k" in run("verify a.npy b.npy c.npy")[2]
 
 
+def test_the_progress_bar_counts_once(monkeypatch, capsys, product):
+    monkeypatch.setattr(progress, "_STYLE", {"disable": False, "mininterval": 0})
+    a, b, c = product
+
+    def two_passes():
+        for _ in range(2):
+            matcheck.verify(matcheck.mm(a, b), c)
+            time.sleep(0.3)
+
+    progress.over_elements(c.size, two_passes)
+    counts = re.findall(r"\| (\S+)/(\S+) \[", capsys.readouterr().err)
+    assert set(counts) == {("0.00", "2.88k"), ("2.88k", "2.88k")}
+
+
+@pytest.mark.parametrize(
+    "arguments", ["x.safetensors y.safetensors", "x.safetensors:w y.safetensors:w"]
+)
+def test_running_out_of_memory_is_no_wrong_tensor(arguments):
+    size = 2 << 30
+    header = json.dumps({"w": {"dtype": "F32", "shape": [size // 4], "data_offsets": [0, size]}})
+    for name in "xy":
+        with open(f"{name}.safetensors", "wb") as sparse:
+            sparse.write(len(header).to_bytes(8, "little") + header.encode())
+            sparse.truncate(sparse.tell() + size)
+    command = f"ulimit -v {3 << 20}; exec {sys.executable} -m matcheck compare {arguments}"
+    done = subprocess.run(command, shell=True, capture_output=True, text=True, check=False)
+    assert done.returncode == (2 if ":" in arguments else 3)
+    assert "out of memory" in done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("name", ["c.npy", "x.npz", "x.safetensors"])
-def test_damaged_files_get_one_line(run, product, name, random):
+def test_damaged_files_get_one_line(product, name, random):
     np.savez_compressed("x", c=product[2])
     safetensors.torch.save_file({"c": torch.from_numpy(product[2])}, "x.safetensors")
     whole, damaged = Path(name).read_bytes(), Path("damaged" + Path(name).suffix)
@@ -154,11 +183,6 @@ def test_damaged_files_get_one_line(run, product, name, random):
         assert error.count("\n") == (code == 2)
 
 
-class Trap:
-    def __reduce__(self):
-        return Path.touch, (Path("unpickled"),)
-
-
 @pytest.mark.parametrize(
     "line, words",
     [
@@ -169,8 +193,15 @@ class Trap:
         ("compare x.npz:text c.npy", "str"),
         ("compare raw.npy raw.npy", "--raw-dtype"),
         ("compare absent.npy c.npy", "absent.npy: No such file"),
-        ("compare c.pt c.npy", "expected FILE.npy"),
-        ("compare c.npy c.npy --tol -1", "tol"),
+        ("compare c.h5 c.npy", "expected .npy, .npz"),
+        ("compare c.npy c.npy --tol -1", "--tol is -1"),
+        ("compare x.npz x.npz --rtol nan", "--rtol is nan"),
+        ("compare c.npy c.npy --mask-value nan", "--mask-value is nan"),
+        ("compare c.npy c.npy --dtype bf16", "--raw-dtype"),
+        ("compare c.npy c.npy --include c", "two archives"),
+        ("compare x.npz x.npz --include absent", "leave no name"),
+        ("compare c.h5 c.npy --dtype f32 --shape 2y2", "no shape"),
+        ("verify a.npy b.npy c.npy --groups 3", "--groups is 3"),
         ("compare c.npy c.npy --plot c.npy", ".png"),
         ("compare c.npy c.npy --plot absent/x.png", "does not exist"),
         ("verify b.npy a.npy c.npy", "matmul"),
@@ -181,7 +212,8 @@ class Trap:
         ("", "required"),
     ],
 )
-def test_bad_input_gets_one_line(run, line, words):
+def test_bad_input_gets_one_line(line, words):
+    Path("c.h5").write_bytes(bytes(16))
     np.save("objects", np.array([Trap()]))
     np.save("raw", np.zeros(2, ml_dtypes.float8_e4m3fn))
     np.savez("x", objects=np.array([Trap()]), text=np.array(["a"]))
@@ -189,3 +221,6 @@ def test_bad_input_gets_one_line(run, line, words):
     assert (code, out, error.count("\n")) == (2, "", 1)
     assert words in error
     assert not Path("unpickled").exists()
+    code, out, _ = run(f"{line} --json")
+    assert (code, strict_json(out)["verdict"]) == (2, "error")
+    assert words in strict_json(out)["text"]

@@ -1,15 +1,18 @@
 """The command's flags."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import NoReturn
 
 from matcheck import __version__, _core
-from matcheck._cli import run
-from matcheck._cli.files import RAW_DTYPES
+from matcheck._cli import dtypes, run
 
-_EXIT_CODES = "Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive."
-_EPILOG = f"A tensor is FILE.npy, FILE.npz:NAME or FILE.safetensors:NAME.\n{_EXIT_CODES}"
+_EXIT_CODES = "Exit codes: 0 pass, 1 wrong or missing, 2 could not run, 3 inconclusive."
+_EPILOG = (
+    "A tensor is a .npy, .pt or raw file, or ARCHIVE:NAME. An archive is a .npz, .safetensors, "
+    f".pt, pytorch_model.bin or .gguf file, a sharded model's index, or a folder. {_EXIT_CODES}"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,6 +28,42 @@ def _png_path(text: str) -> Path:
     if not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"the folder {path.parent} does not exist")
     return path
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    extents = re.split(r"\s*[,xX]\s*|\s+", text.strip("[]() ,"))
+    if not all(re.fullmatch("[0-9]+|-1", x) for x in extents) or extents.count("-1") > 1:
+        raise argparse.ArgumentTypeError(f"{text} is no shape; expected one like 64x512 or 64,-1")
+    return tuple(map(int, extents))
+
+
+def _dtype(text: str) -> str:
+    return dtypes.ALIASES.get(text.lower(), text.lower())
+
+
+def _add_file_flags(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group(
+        "raw data", "Give --dtype and --shape once for all raw files, or once for each in turn."
+    )
+    group.add_argument(
+        "--dtype",
+        action="append",
+        default=[],
+        type=_dtype,
+        choices=dtypes.NAMES,
+        metavar="DTYPE",
+        help="of a raw file, such as f32, bf16, e4m3fn or u16",
+    )
+    group.add_argument(
+        "--shape", action="append", default=[], type=_shape, help="of a raw file, such as 64x512"
+    )
+    group.add_argument(
+        "--raw-dtype",
+        type=_dtype,
+        choices=dtypes.RAW_DTYPES,
+        metavar="DTYPE",
+        help="in NumPy's files, read raw bytes and integers of this float's size as its bits",
+    )
 
 
 def _add_output_flags(command: argparse.ArgumentParser) -> None:
@@ -66,10 +105,19 @@ def _add_compare_flags(compare: argparse.ArgumentParser) -> None:
     compare.add_argument("--rtol", type=float, help="the relative error of each element")
     compare.add_argument("--atol", type=float, help="the absolute error of each element")
     compare.add_argument("--mask-value", type=float, help="as in --mask-value=-1e9")
-    compare.add_argument("--allow-wider-reference", action="store_true")
+    widths = compare.add_mutually_exclusive_group()
+    widths.add_argument("--same-dtype", action="store_true", help="fail if either side is wider")
+    widths.add_argument("--allow-wider-reference", action="store_true", help="the default")
+    names = compare.add_argument_group("names in archives", "Each flag may be repeated.")
+    for flag, metavar, purpose in (
+        ("--strip-prefix", "PREFIX", "remove it from the names on both sides, as in module."),
+        ("--include", "PATTERN", "compare only names that contain it, or match it as in '*.bias'"),
+        ("--exclude", "PATTERN", "leave such names out"),
+    ):
+        names.add_argument(flag, action="append", default=[], metavar=metavar, help=purpose)
 
 
-def parse(arguments: list[str] | None) -> argparse.Namespace:
+def parse(arguments: list[str]) -> argparse.Namespace:
     """Raises ValueError on bad usage."""
     parser = _Parser(prog="matcheck", epilog=_EPILOG, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"matcheck {__version__}")
@@ -82,11 +130,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
             name, help=purpose, description=purpose, epilog=_EPILOG, allow_abbrev=False
         )
         add_flags(command)
-        command.add_argument(
-            "--raw-dtype",
-            choices=RAW_DTYPES,
-            help="read raw bytes and integers of this type's size as its bit patterns",
-        )
+        _add_file_flags(command)
         _add_output_flags(command)
     purpose = "check a failure again from its evidence file, and diagnose it"
     replay = commands.add_parser(

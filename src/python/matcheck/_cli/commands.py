@@ -1,28 +1,27 @@
 """What `matcheck verify`, `replay` and `compare` do."""
 
+import re
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
 
 import matcheck
 from matcheck import _core
-from matcheck._cli import progress
-from matcheck._cli.files import Array, Source
+from matcheck._cli import pairs, progress
+from matcheck._cli.archives import ArchiveReport, Archives, shaped_alike, worst_of
+from matcheck._cli.dtypes import Array
+from matcheck._cli.files import Source, is_raw
+from matcheck._cli.wording import with_flags
 from matcheck._contexts import host_context
-from matcheck._reports import CompareReport, Report, Verdict
+from matcheck._reports import CompareReport, Report
 from matcheck._text import printable
 
 # The plot module is imported late throughout, because Matplotlib takes a second to load.
 
-
-@dataclass(frozen=True)
-class ArchiveReport:
-    verdict: Verdict
-    text: str
-    tensors: dict[str, CompareReport]
-    only_in_output: list[str]
-    only_in_reference: list[str]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -38,9 +37,39 @@ def _chosen(flags: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(flags, name) for name in names if getattr(flags, name) is not None}
 
 
-def _operation(flags: Namespace, a: Array, b: Array) -> matcheck.Operation:
+def _in_flags(call: Callable[[], T]) -> T:
+    try:
+        return call()
+    except (TypeError, ValueError) as error:
+        raise ValueError(with_flags(str(error))) from None
+
+
+def _sources(flags: Namespace, *arguments: str) -> list[Source]:
+    """--shape and --dtype are given once for all raw files, or once for each in turn."""
+    raw = [i for i, argument in enumerate(arguments) if is_raw(argument)]
+
+    def by_position(flag: str) -> dict[int, Any]:
+        values = getattr(flags, flag)
+        if values and not raw:
+            raise ValueError(
+                f"--{flag} describes raw files, and none is given; "
+                "--raw-dtype names the type of the bits in NumPy's files"
+            )
+        if len(values) not in (0, 1, len(raw)):
+            raise ValueError(
+                f"--{flag} is given {len(values)} times; expected once, or {len(raw)} times: "
+                "once for each raw file"
+            )
+        return dict(zip(raw, values * len(raw), strict=False))
+
+    dtypes, shapes = by_position("dtype"), by_position("shape")
+    return [
+        Source(x, flags.raw_dtype, dtypes.get(i), shapes.get(i)) for i, x in enumerate(arguments)
+    ]
+
+
+def _operation(flags: Namespace, a: Array, b: Array, bias: Array | None) -> matcheck.Operation:
     scalars = _chosen(flags, "alpha", "beta")
-    bias = None if flags.bias is None else Source(flags.bias, flags.raw_dtype).single()
     kind = flags.op or ("matmul" if bias is None else "baddbmm" if b.ndim == 3 else "addmm")
     is_scaled = kind in ("addmm", "baddbmm")
     if is_scaled and bias is None:
@@ -53,14 +82,18 @@ def _operation(flags: Namespace, a: Array, b: Array) -> matcheck.Operation:
 
 
 def verify(flags: Namespace) -> Report:
-    a, b, c = (Source(each, flags.raw_dtype).single() for each in (flags.a, flags.b, flags.c))
-    operation = _operation(flags, a, b)
+    sources = _sources(flags, *_chosen(flags, "a", "b", "c", "bias").values())
+    a, b, c, *bias = (source.single() for source in sources)
+    for source in sources[:3]:
+        if source.lacks_shape():
+            raise ValueError(f"{source.path} is a raw file, so it needs --shape")
+    operation = _operation(flags, a, b, bias[0] if bias else None)
     options = _chosen(flags, "arithmetic", "depth", "bound", "groups", "seed")
     report = progress.over_elements(
-        c.size, lambda: matcheck.verify(operation, c, diagnose=True, **options)
+        c.size, lambda: _in_flags(lambda: matcheck.verify(operation, c, diagnose=True, **options))
     )
     _plot_report(flags, report)
-    return report
+    return replace(report, text=with_flags(report.text))
 
 
 def _plot_report(flags: Namespace, report: Report) -> None:
@@ -80,8 +113,10 @@ def replay(flags: Namespace) -> ReplayReport:
     lines = [report.text, f"layer: {printable(evidence.layer)}"]
     if evidence.rows:
         lines.append(f"the file has only these rows of the call: {list(evidence.rows)}")
-    if not report.text.startswith(evidence.recorded):
-        lines += map(printable, f"recorded as: {evidence.recorded}".split("\n"))
+    # That another processor replays it is no news.
+    found, recorded = (re.sub(r", backend \S+", "", x) for x in (report.text, evidence.recorded))
+    if not found.startswith(recorded):
+        lines += map(printable, f"recorded as: {recorded}".split("\n"))
     fields: dict[str, Any] = vars(report) | {"text": "\n".join(lines)}
     return ReplayReport(
         **fields,
@@ -91,10 +126,6 @@ def replay(flags: Namespace) -> ReplayReport:
     )
 
 
-def _compare_options(flags: Namespace) -> dict[str, Any]:
-    return _chosen(flags, "tol", "rtol", "atol", "mask_value", "allow_wider_reference")
-
-
 def _plot_comparison(flags: Namespace, title: str, output: Array, reference: Array) -> None:
     from matcheck._cli.plot import plot_differences
 
@@ -102,43 +133,32 @@ def _plot_comparison(flags: Namespace, title: str, output: Array, reference: Arr
 
 
 def compare(flags: Namespace) -> CompareReport | ArchiveReport:
-    outputs, references = (Source(x, flags.raw_dtype) for x in (flags.output, flags.reference))
-    if outputs.is_whole_archive and references.is_whole_archive:
-        return _compare_archives(flags, outputs, references)
-    output, reference = outputs.single(), references.single()
-    report = progress.over_elements(
-        output.size, lambda: matcheck.compare(output, reference, **_compare_options(flags))
+    options = _chosen(flags, "tol", "rtol", "atol", "mask_value")
+
+    def compare_pair(output: Array, reference: Array) -> CompareReport:
+        return pairs.compare(output, reference, options, flags.same_dtype)
+
+    # A bad tolerance is bad usage, and no fault of the first tensor.
+    _in_flags(lambda: compare_pair(np.empty(0), np.empty(0)))
+    outputs, references = _sources(flags, flags.output, flags.reference)
+    if outputs.is_archive and references.is_archive:
+        archives = Archives(outputs, references, flags)
+        summary = archives.compare(compare_pair)
+        if flags.plot is not None and summary.tensors:
+            name = worst_of(summary.tensors)
+            _plot_comparison(
+                flags, f"{name}: {summary.tensors[name].verdict}", *archives.pair(name)
+            )
+        return summary
+    if flags.include or flags.exclude:
+        raise ValueError("--include and --exclude need two archives or folders; expected :NAME")
+    output, reference = shaped_alike(
+        outputs.single(), references.single(), (outputs.lacks_shape(), references.lacks_shape())
     )
+    report = progress.over_elements(output.size, lambda: compare_pair(output, reference))
     if flags.plot is not None:
         _plot_comparison(flags, f"compare: {report.verdict}", output, reference)
     return report
-
-
-def _compare_archives(flags: Namespace, outputs: Source, references: Source) -> ArchiveReport:
-    shared = set(outputs.names) & set(references.names)
-    extra, missing = ([x for x in side.names if x not in shared] for side in (outputs, references))
-    if not shared:
-        raise ValueError(f"{flags.output} and {flags.reference} have no name in common")
-    reports = {}
-    for name in progress.over_tensors([name for name in outputs.names if name in shared]):
-        output, reference = outputs.tensor(name), references.tensor(name)
-        try:
-            reports[name] = matcheck.compare(output, reference, **_compare_options(flags))
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"tensor {name!r}: {error}") from None
-
-    passed = sum(report.ok for report in reports.values())
-    total = len(reports) + len(extra) + len(missing)
-    verdict = Verdict.PASS if passed == total else Verdict.FAIL
-    lines = [f"{printable(name)}: {report}" for name, report in reports.items()]
-    lines += [f"{printable(name)}: fail: the reference lacks it" for name in extra]
-    lines += [f"{printable(name)}: fail: the output lacks it" for name in missing]
-    lines.append(f"{verdict}: {passed} of {total} tensors match")
-    if flags.plot is not None:
-        worst = max(reports, key=lambda name: (not reports[name], reports[name].smallest_tol))
-        title = f"{worst}: {reports[worst].verdict}"
-        _plot_comparison(flags, title, outputs.tensor(worst), references.tensor(worst))
-    return ArchiveReport(verdict, "\n".join(lines), reports, extra, missing)
 
 
 BY_NAME: dict[str, Callable[[Namespace], Report | CompareReport | ArchiveReport]] = {

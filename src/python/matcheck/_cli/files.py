@@ -1,104 +1,219 @@
-"""Tensors in .npy, .npz and .safetensors files. Nothing is ever unpickled."""
+"""The tensors that an argument names: a file, a sharded model or a folder, or a part of one."""
 
+import errno
+import importlib.util
+import os
 import re
-import tokenize
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
 
-import ml_dtypes
-import numpy as np
-import numpy.typing as npt
-import safetensors
+from matcheck._cli import dtypes, folders, formats
+from matcheck._cli.dtypes import Array, NoTensor
+from matcheck._cli.formats import UNNAMED, Entries
 
-Array = npt.NDArray[Any]
-
-RAW_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 _LISTED_NAMES = 8
-_DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    TypeError,
-    OverflowError,
-    AttributeError,  # From safetensors, for a dtype that NumPy lacks.
-    RuntimeError,  # From zipfile, for encryption and unknown compression.
-    SyntaxError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-    safetensors.SafetensorError,
-)
+_OPEN_FILES = 8
+# How torch.save starts a file: as a zip archive, or before PyTorch 1.6 with a pickled number.
+_TORCH_MARKS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46")
+
+
+class Unreadable(ValueError):
+    def __init__(self, what: object, cause: str) -> None:
+        super().__init__(f"cannot read {what}: {cause}")
+
+
+def cause_of(error: BaseException) -> str:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return "out of memory"
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if re.search("mmap length|not a zip file|zip archive|^EOFError", cause):
+        return f"the file is truncated or damaged ({cause.partition('. ')[0]})"
+    return cause
 
 
 @contextmanager
-def _reading(what: str) -> Iterator[None]:
+def _reading(what: object) -> Iterator[None]:
+    """The libraries answer a damaged file with errors of every class."""
     try:
         yield
-    except _DAMAGE as error:
-        cause = getattr(error, "strerror", None) or str(error)
-        if "mmap length" in cause or "not a zip file" in cause:
-            cause = f"the file is truncated or damaged ({cause})"
-        raise ValueError(f"cannot read {what}: {cause}") from None
+    except (Unreadable, NoTensor):
+        raise
+    except Exception as error:
+        raise Unreadable(what, cause_of(error)) from None
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Layer 2 comes before layer 10."""
+
+    def key(name: str) -> tuple[list[tuple[int, str]], str]:
+        parts = re.split("([0-9]+)", name)
+        numbers = {i: part.lstrip("0") for i, part in enumerate(parts) if i % 2}
+        return [(len(numbers.get(i, "")), numbers.get(i, x)) for i, x in enumerate(parts)], name
+
+    return sorted(names, key=key)
+
+
+def _split(argument: str) -> tuple[Path, str | None]:
+    """Both a path and a name may have colons."""
+    ends = [i for i, mark in enumerate(f"{argument}:") if mark == ":"]
+    end = next((x for x in reversed(ends) if os.path.exists(argument[:x])), None)
+    if end is None:
+        raise Unreadable(argument, os.strerror(errno.ENOENT))
+    return Path(argument[:end]), argument[end + 1 :] if end < len(argument) else None
+
+
+def _format_of(path: Path) -> str:
+    suffix = path.suffix.lower()
+    if suffix == ".bin" and path.is_file():
+        with path.open("rb") as file:
+            return "torch" if file.read(8).startswith(_TORCH_MARKS) else "raw"
+    return folders.FORMATS.get(suffix, "raw")
+
+
+def is_raw(argument: str) -> bool:
+    """Whether --shape and --dtype concern it."""
+    path, _ = _split(argument)
+    with _reading(path):
+        if path.is_dir():
+            return any(_format_of(x) == "raw" for x in folders.scan(path, has_dtype=True).dumps)
+        return _format_of(path) == "raw" and not folders.is_shard_index(path)
 
 
 class Source:
-    """An argument such as x.npy, x.npz or x.safetensors:name."""
+    """An argument such as x.npy, dumps/ or model.safetensors:name."""
 
-    def __init__(self, argument: str, raw_dtype: str | None) -> None:
-        named = re.fullmatch(r"(?is)(.*?\.(?:npz|safetensors)):(.*)", argument)
-        self._path = named[1] if named else argument
-        self._name = named[2] if named else None
-        self._raw_dtype = raw_dtype
-        self._read: Callable[[str], object]
-        self.names: list[str] = []
-        suffix = Path(self._path).suffix.lower()
-        self.is_whole_archive = suffix != ".npy" and self._name is None
-        with _reading(self._path):
-            if suffix == ".npy":
-                array = np.lib.format.open_memmap(self._path, mode="r")
-                self.names, self._read = [""], lambda _: array
-            elif suffix == ".npz":
-                archive = np.lib.npyio.NpzFile(cast(Any, self._path), allow_pickle=False)
-                self.names, self._read = archive.files, archive.__getitem__
-            elif suffix == ".safetensors":
-                # It looks fp8 up in NumPy's namespace, where ml_dtypes puts nothing.
-                vars(np).update({name: getattr(ml_dtypes, name) for name in RAW_DTYPES})
-                tensors: Any = safetensors.safe_open(self._path, framework="np")
-                self.names, self._read = tensors.keys(), tensors.get_tensor
+    def __init__(
+        self,
+        argument: str,
+        raw_dtype: str | None = None,
+        dtype: str | None = None,
+        shape: tuple[int, ...] | None = None,
+    ) -> None:
+        self.path, self._name = _split(argument)
+        self._raw_dtype, self._dtype, self._shape = raw_dtype, dtype, shape
+        # A folder may have more files than can be open at once.
+        self._entries_of = lru_cache(_OPEN_FILES)(self._read)
+        self._places: dict[str, tuple[Path, str]] = {}
+        self.damaged_files: dict[str, str] = {}
+        """Why a file of a folder has no entries, by the name that they would start with."""
+        self.unread_files: list[Path] = []
+        with _reading(self.path):
+            if self.path.is_dir():
+                self._add_folder()
             else:
-                raise ValueError("expected FILE.npy, FILE.npz:NAME or FILE.safetensors:NAME")
+                self._add_model(self.path)
+        if self._name is not None and self._name not in self._places:
+            self._enter_group(self._name)
+
+    @property
+    def names(self) -> list[str]:
+        return in_natural_order(self._places)
+
+    @property
+    def is_archive(self) -> bool:
+        return self._name is None and list(self._places) != [UNNAMED]
+
+    def _read(self, path: Path) -> Entries:
+        with _reading(path):
+            path.stat()
+            match _format_of(path):
+                case "npy":
+                    return formats.read_npy(path, self._raw_dtype)
+                case "npz":
+                    return formats.read_npz(path, self._raw_dtype)
+                case "safetensors":
+                    return formats.read_safetensors(path)
+                case "gguf":
+                    from matcheck._cli import gguf_files
+
+                    return gguf_files.read(path)
+                case "torch":
+                    if importlib.util.find_spec("torch") is None:
+                        raise ValueError("it needs PyTorch; run pip install torch")
+                    from matcheck._cli import torch_files
+
+                    return torch_files.read(path)
+            if self._dtype is None and path.suffix.lower() not in folders.RAW_SUFFIXES:
+                known = ", ".join(folders.FORMATS)
+                raise ValueError(f"expected {known}, or a raw file with --dtype and --shape")
+            return formats.read_raw(path, self._dtype, self._shape)
+
+    def _add(self, name: str, path: Path, entry: str) -> None:
+        if name in self._places:
+            raise ValueError(f"both {self._places[name][0]} and {path} have a tensor {name!r}")
+        self._places[name] = path, entry
+
+    def _add_model(self, path: Path, prefix: str = "") -> None:
+        shards: dict[str, Path] = {}
+        files = folders.gguf_splits(path)
+        if folders.is_shard_index(path):
+            with _reading(path):
+                shards = formats.read_shard_index(path)
+            files = list(dict.fromkeys(shards.values()))
+        for file in files:
+            for name in self._entries_of(file):
+                if shards.get(name, file) == file:
+                    self._add(prefix + name, file, name)
+        for name, shard in shards.items():
+            if prefix + name not in self._places:
+                raise Unreadable(path, f"it puts {name!r} in {shard.name}, which lacks it")
+
+    def _add_folder(self) -> None:
+        contents = folders.scan(self.path, has_dtype=self._dtype is not None)
+        for path, prefix in contents.models.items():
+            self._add_model(path, prefix)
+        shards = {path for path, _ in self._places.values()}
+        self.unread_files = [x for x in contents.others if x not in shards]
+        for path, stem in contents.dumps.items():
+            try:
+                entries = self._entries_of(path)
+            except Unreadable as error:
+                self.damaged_files[stem] = str(error)
+                continue
+            for entry in entries:
+                self._add(stem if entry == UNNAMED else f"{stem}:{entry}", path, entry)
+
+    def _enter_group(self, group: str) -> None:
+        """As in checkpoint.pt:state_dict."""
+        starts = tuple(group + mark for mark in ".:/")
+        inside = {x[len(group) + 1 :]: y for x, y in self._places.items() if x.startswith(starts)}
+        if not inside:
+            raise ValueError(self.damaged_files.get(group) or self._lacks(f"no tensor {group!r}"))
+        self._places, self._name, self.unread_files = inside, None, []
+        self.damaged_files = {
+            x[len(group) + 1 :]: y for x, y in self.damaged_files.items() if x.startswith(starts)
+        }
+
+    def _lacks(self, what: str) -> str:
+        held = ", ".join(map(repr, self.names[:_LISTED_NAMES])) or "nothing"
+        more = ", ..." if len(self._places) > _LISTED_NAMES else ""
+        return f"{self.path} has {what}; it holds {held}{more}"
 
     def single(self) -> Array:
         """The tensor that the argument names, or the only one in the file."""
-        name = self.names[0] if self._name is None and len(self.names) == 1 else self._name
-        if name is not None and name in self.names:
+        if self._name is None and len(self._places) + len(self.damaged_files) > 1:
+            raise ValueError(self._lacks("several entries, so it needs a :NAME"))
+        if not self._places:
+            raise ValueError(next(iter(self.damaged_files.values()), self._lacks("no tensor")))
+        name = self.names[0] if self._name is None else self._name
+        try:
             return self.tensor(name)
-        held = ", ".join(map(repr, self.names[:_LISTED_NAMES])) or "nothing"
-        held += ", ..." if len(self.names) > _LISTED_NAMES else ""
-        problem = "needs a :NAME" if name is None else f"has no tensor {name!r}"
-        raise ValueError(f"{self._path} {problem}; it holds {held}")
+        except NoTensor as error:
+            raise Unreadable(self._place_of(name), str(error)) from None
+
+    def lacks_shape(self, name: str | None = None) -> bool:
+        """Whether that tensor, or the single one, is a raw file without --shape."""
+        path, _ = self._places[name or self._name or self.names[0]]
+        return self._shape is None and self._dtype is not None and _format_of(path) == "raw"
+
+    def _place_of(self, name: str) -> str:
+        path, entry = self._places[name]
+        return str(path) if entry == UNNAMED else f"{path}:{entry}"
 
     def tensor(self, name: str) -> Array:
-        with _reading(f"{self._path}:{name}" if name else self._path):
-            array = self._read(name)
-            if not isinstance(array, np.ndarray):
-                raise ValueError("it is no array")
-            return self._decoded(array)
-
-    def _decoded(self, array: Array) -> Array:
-        """NumPy's files have no name for these dtypes: they hold raw bytes, or integers."""
-        is_raw = array.dtype.type is np.void and array.dtype.names is None
-        # ml_dtypes has no other type of two bytes.
-        name = "bfloat16" if is_raw and array.itemsize == 2 else self._raw_dtype
-        if name is not None and (is_raw or array.dtype.kind in "iu"):
-            dtype = np.dtype(getattr(ml_dtypes, name))
-            if dtype.itemsize == array.itemsize:
-                array = array.astype(array.dtype.newbyteorder("="), copy=False).view(dtype)
-                is_raw = False
-        if is_raw:
-            raise ValueError("its elements are raw bytes; name their type with --raw-dtype")
-        return array
+        """Raises NoTensor or Unreadable."""
+        path, entry = self._places[name]
+        with _reading(self._place_of(name)):
+            return dtypes.require_numbers(self._entries_of(path)[entry]())

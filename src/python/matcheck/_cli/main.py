@@ -1,5 +1,6 @@
 """The `matcheck` command's output and exit codes."""
 
+import contextlib
 import dataclasses
 import io
 import json
@@ -14,7 +15,7 @@ from matcheck._reports import Verdict
 from matcheck._text import printable
 
 _EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 3}
-_BAD_INPUT = 2
+_COULD_NOT_RUN = 2
 
 
 def _for_json(value: object) -> object:
@@ -28,17 +29,34 @@ def _for_json(value: object) -> object:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def main(command_line: list[str] | None = None) -> int:
-    try:
-        flags = arguments.parse(command_line)
-        if flags.command == "run":
-            return run_program(flags)
-        report = commands.BY_NAME[flags.command](flags)
-    except (ValueError, TypeError, OSError, MemoryError) as error:
-        print(f"matcheck: {printable(str(error))}", file=sys.stderr)
-        return _BAD_INPUT
-    print(json.dumps(_for_json(dataclasses.asdict(report))) if flags.json else report.text)
+def _execute(command_line: list[str]) -> int:
+    flags = arguments.parse(command_line)
+    if flags.command == "run":
+        return run_program(flags)
+    report = commands.BY_NAME[flags.command](flags)
+    text = json.dumps(_for_json(dataclasses.asdict(report))) if flags.json else report.text
+    print(text, flush=True)
     return _EXIT_CODES[report.verdict]
+
+
+def main(command_line: list[str] | None = None) -> int:
+    command_line = sys.argv[1:] if command_line is None else command_line
+    try:
+        return _execute(command_line)
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    # Python would exit with 1, which means a wrong tensor. A panic in Rust is no Exception.
+    except BaseException as error:
+        message = "out of memory" if isinstance(error, MemoryError) else str(error)
+        if not isinstance(error, ValueError | TypeError | OSError | MemoryError):
+            message = f"{type(error).__name__}: {message}"
+    with contextlib.suppress(OSError):
+        print(f"matcheck: {printable(message)}", file=sys.stderr)
+    # The flags may not have been parsed. After `run`, --json names a file.
+    if "--json" in command_line and command_line[0] != "run":
+        with contextlib.suppress(OSError):
+            print(json.dumps({"verdict": "error", "text": message}), flush=True)
+    return _COULD_NOT_RUN
 
 
 def run() -> NoReturn:

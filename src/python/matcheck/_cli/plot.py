@@ -1,5 +1,6 @@
 """Pictures of where the errors are. All batches are laid over each other."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,13 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from matcheck._cli.files import Array
+from matcheck._cli.dtypes import Array
 from matcheck._reports import Report
 from matcheck._text import printable
 
 _MAX_CELLS = 256
 _MAX_TITLE = 70
+_LARGEST = np.finfo(np.float64).max
 
 
 def _matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -67,6 +69,7 @@ def largest_differences(output: Array, reference: Array) -> tuple[Array, tuple[i
         )
         with np.errstate(invalid="ignore", over="ignore"):
             errors = np.where(got == expected, 0, np.abs(got - expected))
+            errors[np.isinf(errors) & np.isfinite(got) & np.isfinite(expected)] = _LARGEST
             by_column = errors.reshape(-1, columns).max(axis=0)
             bands.append(np.maximum.reduceat(by_column, np.arange(0, columns, width)))
     return np.array(bands), (height, width)
@@ -75,5 +78,9 @@ def largest_differences(output: Array, reference: Array) -> tuple[Array, tuple[i
 def plot_differences(path: Path, title: str, output: Array, reference: Array) -> None:
     cells, cell = largest_differences(output, reference)
     top = float(cells.max(initial=0, where=np.isfinite(cells)))
-    label = "largest |difference|; blue where it is not finite"
+    unit = ""
+    # Matplotlib overflows on a scale near either end of f64.
+    if top > 0 and abs(math.log10(top)) > 100:
+        cells, top, unit = cells / top, 1, f" / {top:.3g}"
+    label = f"largest |difference|{unit}; blue where it is not finite"
     _draw(title, cells, cell, label, top).figure.savefig(path, format="png")

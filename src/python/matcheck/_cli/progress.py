@@ -27,6 +27,7 @@ def over_elements(elements: int, check: Callable[[], T]) -> T:
             while wait([outcome], _POLL_SECONDS).not_done:
                 judged = context.judged_elements
                 # Diagnosing a failure is another pass over the output.
-                bar.total = max(1, -(-judged // max(elements, 1))) * elements
-                bar.update(judged - bar.n)
+                if judged > elements:
+                    bar.set_description("looking closer", refresh=False)
+                bar.update(min(judged, elements) - bar.n)
         return outcome.result()
