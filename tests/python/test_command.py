@@ -197,6 +197,7 @@ def test_damaged_files_get_one_line(product, name, random):
         ("compare c.npy c.npy --tol -1", "--tol is -1"),
         ("compare x.npz x.npz --rtol nan", "--rtol is nan"),
         ("compare c.npy c.npy --mask-value nan", "--mask-value is nan"),
+        ("compare x.npz x.npz --max-bias-ulps -1", "--max-bias-ulps is -1"),
         ("compare c.npy c.npy --dtype bf16", "--raw-dtype"),
         ("compare c.npy c.npy --include c", "two archives"),
         ("compare x.npz x.npz --include absent", "leave no name"),

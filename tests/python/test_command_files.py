@@ -341,6 +341,32 @@ def test_either_side_may_be_the_wider(dtypes):
         assert (code, report["worst_element"]["index"]) == (1, [3, 4])
 
 
+@pytest.mark.parametrize("order", ["{}.pt exact.pt", "exact.pt {}.pt"])
+def test_the_coarser_side_has_the_bias_and_the_far_element(order):
+    x = torch.randn(64, 4096)
+    far = x.bfloat16()
+    far[3, 4] += 0.3
+    torch.save(x, "exact.pt")
+    torch.save(x.bfloat16(), "rounded.pt")
+    torch.save((x.view(torch.int32) & -0x10000).view(torch.float32).bfloat16(), "cut.pt")
+    torch.save(far, "far.pt")
+    assert compared(order.format("rounded") + " --max-bias-ulps 0.1")[0] == 0
+    code, report = compared(order.format("cut"))
+    assert (code, round(report["bias_ulps"], 1), "were cut" in report["text"]) == (0, 0.5, True)
+    code, out, _ = run(f"compare {order.format('cut')} --max-bias-ulps 0.1")
+    assert code == 1 and "exceeds --max-bias-ulps 0.1" in out
+    assert compared(order.format("far"))[1]["mismatch"] == "element"
+
+
+def test_the_bias_of_an_mx_type_is_not_measured():
+    np.uint8([127, 128]).tofile("x.bin")
+    np.save("y", [1, 2.1])
+    line = "x.bin y.npy --dtype e8m0fnu --tol 0.1"
+    code, report = compared(line)
+    assert (code, report["bias_ulps"]) == (0, "nan")
+    assert compared(f"{line} --max-bias-ulps 0.1")[0] == 2
+
+
 def test_a_wider_output_is_named_as_the_output():
     np.save("x", np.zeros(4))
     np.save("y", np.ones(4, np.float32))

@@ -105,6 +105,12 @@ def _add_compare_flags(compare: argparse.ArgumentParser) -> None:
     compare.add_argument("--rtol", type=float, help="the relative error of each element")
     compare.add_argument("--atol", type=float, help="the absolute error of each element")
     compare.add_argument("--mask-value", type=float, help="as in --mask-value=-1e9")
+    compare.add_argument(
+        "--max-bias-ulps",
+        type=float,
+        metavar="ULPS",
+        help="the mean error toward zero, in last places; 0.1 fails results that were cut",
+    )
     widths = compare.add_mutually_exclusive_group()
     widths.add_argument("--same-dtype", action="store_true", help="fail if either side is wider")
     widths.add_argument("--allow-wider-reference", action="store_true", help="the default")

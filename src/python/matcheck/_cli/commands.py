@@ -133,7 +133,7 @@ def _plot_comparison(flags: Namespace, title: str, output: Array, reference: Arr
 
 
 def compare(flags: Namespace) -> CompareReport | ArchiveReport:
-    options = _chosen(flags, "tol", "rtol", "atol", "mask_value")
+    options = _chosen(flags, "tol", "rtol", "atol", "mask_value", "max_bias_ulps")
 
     def compare_pair(output: Array, reference: Array) -> CompareReport:
         return pairs.compare(output, reference, options, flags.same_dtype)

@@ -1,5 +1,6 @@
 """Compares two tensors in any dtypes that files hold, through those that the library has."""
 
+import math
 import re
 from dataclasses import replace
 from typing import Any
@@ -69,7 +70,13 @@ def _with_sides_swapped(report: CompareReport) -> CompareReport:
 def _compare_mx(output: Array, reference: Array, options: Options) -> CompareReport:
     wide = max((np.dtype(np.float32), output.dtype, reference.dtype), key=lambda x: x.itemsize)
     got, expected = (_widened(x, wide, options.get("mask_value")) for x in (output, reference))
-    return matcheck.compare(got, expected, **options)
+    report = matcheck.compare(got, expected, **options | {"max_bias_ulps": None})
+    if report.worst_element is None:
+        return report
+    # It would be counted in last places of the wide type.
+    if report and "max_bias_ulps" in options:
+        raise ValueError("--max-bias-ulps cannot measure the bias of an MX type")
+    return replace(report, bias_ulps=math.nan)
 
 
 def _compare(output: Array, reference: Array, options: Options) -> CompareReport:
