@@ -1,5 +1,7 @@
 #include <gtest/gtest-spi.h>
 
+#include <iostream>
+#include <sstream>
 #include <string>
 
 #include "support/checks.h"
@@ -35,6 +37,31 @@ TEST_F(Matchers, IsResultOfExplainsAFailureWithItsDiagnosis) {
               "element [0, ", "only the first 32 of 48 terms", "####"));
   EXPECT_THAT(failure_of(c.transposed(), IsResultOf(inputs.operation())),
               has_all("error: mm: output"));
+}
+
+TEST_F(Matchers, TheExplanationStartsWithTheCause) {
+  ASSERT_THAT(fault::scale(c.writable(), fault::all_of(c.view()), 2), is_ok());
+  testing::StringMatchResultListener listener;
+  EXPECT_FALSE(ExplainMatchResult(IsResultOf(inputs.operation()), c.view(), &listener));
+  const Diagnosis diagnosis =
+      diagnose(verify(inputs.operation(), c.view()), inputs.operation(), c.view());
+  EXPECT_EQ(diagnosis.cause, Cause::kUniformScale);
+  EXPECT_THAT(listener.str(), testing::StartsWith(to_string(diagnosis)));
+}
+
+TEST_F(Matchers, IsResultOfWarnsOfOperandsThatHideATransposition) {
+  const auto warning_of = [&](const MatchOptions& options) {
+    const Tensor product = multiply(inputs, DType::kBF16);
+    std::ostringstream written;
+    std::streambuf* const original = std::cerr.rdbuf(written.rdbuf());
+    EXPECT_THAT(product.view(), IsResultOf(inputs.operation(), options));
+    std::cerr.rdbuf(original);
+    return written.str();
+  };
+  EXPECT_EQ(warning_of({}), "");
+  inputs.b.fill([](Index, Index) { return 1; });
+  EXPECT_THAT(warning_of({}), has_all("warning: mm: b is constant", "to show a transposition"));
+  EXPECT_EQ(warning_of({.warns = false}), "");
 }
 
 TEST_F(Matchers, IsResultOfIsExhaustiveUnlessToldOtherwise) {

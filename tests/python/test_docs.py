@@ -7,7 +7,7 @@ import pytest
 OUTPUTS = {
     "attention.md": ["pass: attention"],
     "convolution.md": ["pass: convolution"],
-    "python.md": ["fail: mm", "pass: mm"],
+    "python.md": ["fail: mm", "pass: sweep", "fail: mm", "pass: mm"],
     "watch.md": ["matcheck: ok, coverage 100.0%, 5 of 5 calls checked"],
 }
 

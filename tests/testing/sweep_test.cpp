@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "matcheck/testing/detail/elements.h"
 #include "support/checks.h"
 
 namespace matcheck::test {
@@ -219,6 +221,101 @@ TEST(Sweep, FindsPairsThatSaturateAtInt16) {
   options.b_dtype = DType::kI8;
   EXPECT_EQ(sweep([](const KernelCall& call) { run_model_linear(call, true); }, options).defect,
             Defect::kWrongValues);
+}
+
+/// The element of an f32 or i8 tensor at an index.
+double value_at(const TensorView& x, const Shape& index) {
+  Index offset = 0;
+  for (int axis = 0; axis < index.rank(); ++axis) offset += index[axis] * x.strides[axis];
+  if (x.dtype == DType::kI8) return static_cast<const std::int8_t*>(x.data)[offset];
+  return static_cast<const float*>(x.data)[offset];
+}
+
+/// Fills an f32 output with `value(index)`.
+template <class Value>
+void write_output(const KernelCall& call, const Value& value) {
+  detail::for_each_address(call.c, [&](const Shape& index, std::byte* address) {
+    const auto result = static_cast<float>(value(index));
+    std::memcpy(address, &result, sizeof(result));
+  });
+}
+
+/// `kernel(call, has_bug)` must pass without its bug. Returns the smallest case that shows it.
+template <class Kernel>
+std::string smallest_case_of(const Kernel& kernel, SweepOptions options) {
+  options.max_extent = 33;
+  options.cases = 60;
+  EXPECT_THAT(sweep([&](const KernelCall& call) { kernel(call, false); }, options), passes());
+  const SweepReport report = sweep([&](const KernelCall& call) { kernel(call, true); }, options);
+  EXPECT_EQ(report.defect, Defect::kWrongValues) << report;
+  return to_string(report.smallest);
+}
+
+TEST(Sweep, FindsAScaleFromTheWrongBlock) {
+  const auto kernel = [](const KernelCall& call, bool has_bug) {
+    write_output(call, [&](const Shape& at) {
+      double sum = 0;
+      for (Index k = 0; k < call.k; ++k) {
+        sum += value_at(call.a, {at[0], k}) * value_at(call.b, {k, at[1]}) *
+               value_at(*call.b_scales, {has_bug ? k / 16 : k / 8, at[1]});
+      }
+      return sum;
+    });
+  };
+  SweepOptions options = with_every_layout(OperationKind::kMm);
+  options.b_dtype = DType::kI8;
+  options.b_quantization = SweepQuantization{.block_k = 8};
+  options.seed = 1;
+  EXPECT_THAT(smallest_case_of(kernel, options), has_all("m 1, n 1, k 9;"));
+}
+
+TEST(Sweep, FindsACausalMaskThatLeaksOneKey) {
+  const auto kernel = [](const KernelCall& call, bool has_bug) {
+    write_output(call, [&](const Shape& at) {
+      const Index head = at[1] / call.heads_per_key;
+      const Index seen = call.attention.is_causal ? at[2] + (has_bug ? 2 : 1) : call.n;
+      double sum = 0;
+      double total = 0;
+      for (Index key = 0; key < std::min(seen, call.n); ++key) {
+        double score = 0;
+        for (Index k = 0; k < call.k; ++k)
+          score +=
+              value_at(call.a, {at[0], at[1], at[2], k}) * value_at(call.b, {at[0], head, key, k});
+        const double weight = std::exp(score / std::sqrt(static_cast<double>(call.k)));
+        sum += weight * value_at(*call.value, {at[0], head, key, at[3]});
+        total += weight;
+      }
+      return sum / total;
+    });
+  };
+  EXPECT_THAT(
+      smallest_case_of(kernel, {.operation = OperationKind::kAttention,
+                                .a_layouts = kEveryLayout,
+                                .data = {DataKind::kNormal},
+                                .features = {SweepFeature::kCausal, SweepFeature::kGroupedHeads}}),
+      has_all("heads 1, key heads 1, queries 1, keys 2, width 1, causal;"));
+}
+
+TEST(Sweep, FindsAConvolutionThatRepeatsItsEdge) {
+  const auto kernel = [](const KernelCall& call, bool has_bug) {
+    write_output(call, [&](const Shape& at) {
+      double sum = 0;
+      for (Index term = 0; term < call.k * call.taps[0]; ++term) {
+        const Index x =
+            at[2] * call.convolution.stride[0] + term / call.k - call.convolution.padding[0];
+        const Index inside = std::clamp<Index>(x, 0, call.image[0] - 1);
+        if (x != inside && !has_bug) continue;
+        sum += value_at(call.a, {at[0], term % call.k, inside}) *
+               value_at(call.b, {at[1], term % call.k, term / call.k});
+      }
+      return sum;
+    });
+  };
+  EXPECT_THAT(smallest_case_of(kernel, {.operation = OperationKind::kConvolution,
+                                        .c_layouts = kEveryLayout,
+                                        .features = {SweepFeature::kStride, SweepFeature::kPadding},
+                                        .spatial_axes = 1}),
+              has_all("channels 1 to 1, image [1], taps [1], padding [1];"));
 }
 
 TEST(Sweep, KeepsToWhatTheKernelSupportsAndRepeatsWithItsSeed) {

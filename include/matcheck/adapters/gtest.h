@@ -10,12 +10,14 @@
 #include <gmock/gmock.h>
 
 #include <concepts>
+#include <iostream>
 #include <optional>
 #include <ostream>
 #include <string>
 #include <utility>
 
 #include "matcheck/matcheck.h"
+#include "matcheck/testing/detail/assertions.h"
 
 namespace matcheck {
 
@@ -24,6 +26,8 @@ struct MatchOptions {
   std::optional<Arithmetic> arithmetic = std::nullopt;
   Bound bound = Bound::kRunning;
   Depth depth = Depth::kExhaustive;
+  /// Whether a pass warns, on std::cerr, of operands that are too regular to show a transposition.
+  bool warns = true;
 };
 
 namespace detail {
@@ -62,8 +66,8 @@ class TensorMatcher {
 
 // NOLINTBEGIN(readability-identifier-naming): matchers are named as GoogleTest's own are.
 
-/// Matches an output, plain or quantised, on which `verify` passes. A plain product's failure comes
-/// with its diagnosis.
+/// Matches an output, plain or quantised, on which `verify` passes. The explanation of a failure
+/// starts with its cause, if `diagnose` finds one.
 inline auto IsResultOf(const Operation& operation, const MatchOptions& options = {}) {
   const detail::OperationState& state = operation.detail_state();
   return detail::TensorMatcher(
@@ -71,16 +75,20 @@ inline auto IsResultOf(const Operation& operation, const MatchOptions& options =
           to_string(state.a.detail_state().tensor) + " and " +
           to_string(state.b.detail_state().tensor),
       [=]<class Output>(const Output& output, std::ostream* explanation) {
+        Context context;
         const Report report = verify(
             operation, output,
-            {.arithmetic = options.arithmetic, .bound = options.bound, .depth = options.depth});
+            {.arithmetic = options.arithmetic, .bound = options.bound, .depth = options.depth},
+            context);
+        if (report.ok() && options.warns) {
+          const std::string warning = detail::warn_of_regular_operands(operation, context);
+          if (!warning.empty()) std::cerr << "matcheck: warning: " << warning << '\n';
+        }
         if (explanation == nullptr) return report.ok();
-        *explanation << '\n' << to_string(report);
-        if constexpr (!std::same_as<Output, QuantizedView>) {
-          const Diagnosis diagnosis = diagnose(report, operation, output);
-          if (report.verdict == Verdict::kFail &&
-              diagnosis.status.code() != StatusCode::kUnsupported)
-            *explanation << '\n' << to_string(diagnosis);
+        if constexpr (std::same_as<Output, QuantizedView>) {
+          *explanation << to_string(report);
+        } else {
+          *explanation << detail::explain(report, operation, output, context);
         }
         return report.ok();
       });
@@ -93,8 +101,7 @@ auto IsCloseTo(const Tensor& reference, const CompareOptions& options = {}) {
   return detail::TensorMatcher("close to the reference " + to_string(expected),
                                [=](const TensorView& output, std::ostream* explanation) {
                                  const CompareReport report = compare(output, expected, options);
-                                 if (explanation != nullptr)
-                                   *explanation << '\n' << to_string(report);
+                                 if (explanation != nullptr) *explanation << to_string(report);
                                  return report.ok();
                                });
 }

@@ -7,6 +7,7 @@
 // It allocates from the heap, and lets the kernel's exceptions through.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,9 @@ namespace matcheck {
 
 /// How a matrix lies in memory. The first two are contiguous, batches included, and start on a
 /// 64-byte boundary. The others start one element past it.
+///
+/// Column-major stands for channels-last in a convolution, and in attention for tensors that are
+/// stored as [batch, tokens, heads, width].
 enum class SweepLayout : std::uint8_t {
   kRowMajor,
   kColumnMajor,
@@ -36,11 +40,48 @@ enum class SweepLayout : std::uint8_t {
 /// Along which axes a bias varies. Along the others it has stride 0.
 enum class SweepBias : std::uint8_t { kPerColumn, kPerRow, kPerElement };
 
+/// What a kernel of attention or convolution supports. Each is used in some of the cases.
+enum class SweepFeature : std::uint8_t {
+  // Attention's. No case has more than one of the first three.
+  kCausal,
+  kBooleanMask,
+  kAdditiveMask,
+  kGroupedHeads,
+  kScale,
+  /// Values of another width than the keys.
+  kValueWidth,
+  kWindow,
+  kSoftcap,
+  kSinks,
+  // Convolution's.
+  kBias,
+  kStride,
+  kPadding,
+  kDilation,
+  kGroups,
+};
+
+/// Makes a factor's elements codes: `(code - zero_point) * scale`. An i32 output takes no scales.
+struct SweepQuantization {
+  /// How many rows of A or columns of B, and how many values of k, share a scale; 0 stands for all.
+  /// The last block may be incomplete.
+  std::int64_t block_lines = 1;
+  std::int64_t block_k = 0;
+  /// One for each scale, of the codes' dtype, or in a byte of its own for packed codes.
+  bool has_zero_points = false;
+  /// 4-bit codes, two to a u8 along k, the low half first. The factor's dtype is then ignored, K is
+  /// even, and only layouts that are contiguous along k are used.
+  std::optional<CodeType> packed = std::nullopt;
+  /// A float, or u8 for e8m0.
+  DType scale_dtype = DType::kF32;
+};
+
 struct SweepOptions {
-  /// Any but kMatmul.
+  /// Any but kMatmul and kGroupedMm.
   OperationKind operation = OperationKind::kMm;
   DType input_dtype = DType::kF32;
-  /// Unset, these are `input_dtype`; the output of integers is i32. A bias has the output's dtype.
+  /// Unset, these are `input_dtype`; the output of integers is i32, and of a quantised A f32. A
+  /// bias has the output's dtype. Attention's keys and values have `b_dtype`.
   std::optional<DType> b_dtype = std::nullopt;
   std::optional<DType> output_dtype = std::nullopt;
   std::optional<Arithmetic> arithmetic = std::nullopt;
@@ -56,7 +97,7 @@ struct SweepOptions {
                                    SweepBias::kPerElement};
 
   /// Extents cluster around powers of two up to this, which may be up to 65,537. One large extent
-  /// keeps the others small.
+  /// keeps the others small. Of a convolution it bounds the outputs, not the image.
   std::int64_t max_extent = 1025;
   /// Each up to 1,024 and `max_extent`.
   std::int64_t m_multiple = 1;
@@ -67,13 +108,33 @@ struct SweepOptions {
   std::int64_t cases = 500;
   std::uint64_t seed = 1;
 
+  /// For products. The codes have the factor's dtype.
+  std::optional<SweepQuantization> a_quantization = std::nullopt;
+  std::optional<SweepQuantization> b_quantization = std::nullopt;
+
+  /// By default, those of PyTorch's scaled_dot_product_attention and conv2d.
+  std::vector<SweepFeature> features = {
+      SweepFeature::kCausal,       SweepFeature::kBooleanMask, SweepFeature::kAdditiveMask,
+      SweepFeature::kGroupedHeads, SweepFeature::kScale,       SweepFeature::kValueWidth,
+      SweepFeature::kBias,         SweepFeature::kStride,      SweepFeature::kPadding,
+      SweepFeature::kDilation,     SweepFeature::kGroups};
+  /// These hold in every case of attention, or of convolution.
+  CausalAlign causal_align = CausalAlign::kTopLeft;
+  int spatial_axes = 2;
+  bool transposed = false;
+
   static std::vector<SweepLayout> blas_layouts() {
     return {SweepLayout::kRowMajor, SweepLayout::kColumnMajor, SweepLayout::kPaddedRowMajor,
             SweepLayout::kPaddedColumnMajor};
   }
 };
 
+enum class SweepMask : std::uint8_t { kNone, kBoolean, kAdditive };
+
 /// With the options, this fixes every byte that the kernel is given.
+///
+/// Attention has m queries and n keys of width k. Each group of a convolution has k input and n
+/// output channels.
 struct SweepCase {
   std::int64_t batch = 1;
   std::int64_t m = 1;
@@ -88,16 +149,48 @@ struct SweepCase {
   Scalars scalars = {};
   SweepBias bias_kind = SweepBias::kPerColumn;
   std::uint64_t seed = 0;
+
+  /// 0 unless this is attention.
+  std::int64_t key_heads = 0;
+  std::int64_t heads_per_key = 1;
+  /// 0 stands for k.
+  std::int64_t value_width = 0;
+  /// Under SweepBias::kPerColumn, all heads and queries of a batch share one row of the mask.
+  SweepMask mask_kind = SweepMask::kNone;
+  bool has_sinks = false;
+  /// Only a KernelCall holds the sinks.
+  AttentionOptions attention = {};
+
+  /// The spatial extents of a convolution's input and weight.
+  Shape image = {};
+  Shape taps = {};
+  bool has_bias = false;
+  ConvolutionOptions convolution = {};
 };
 
-/// What the kernel must compute. Each view's `data` points to its first element.
+/// What the kernel must compute. Each view's `data` points to its first element, and stays valid
+/// while any copy of the call exists.
 struct KernelCall : SweepCase {
-  /// [m, k] and [k, n], after a batch axis in bmm and baddbmm. In linear, `b` is [n, k].
+  /// [m, k] and [k, n], after a batch axis in bmm and baddbmm. In linear, `b` is [n, k]. They are
+  /// attention's queries and keys, [batch, heads, tokens, k], and a convolution's input and weight.
   TensorView a;
   TensorView b;
-  /// It has the shape of `c`, except in linear: [n].
+  /// It has the shape of `c`, except that linear and convolution have one value for each output.
   std::optional<TensorView> bias;
   MutableView c;
+
+  /// Of quantised factors: contiguous, with the factor's axes and an entry for each block.
+  std::optional<TensorView> a_scales = std::nullopt;
+  std::optional<TensorView> a_zero_points = std::nullopt;
+  std::optional<TensorView> b_scales = std::nullopt;
+  std::optional<TensorView> b_zero_points = std::nullopt;
+
+  /// Of attention. The mask has the shape of the scores.
+  std::optional<TensorView> value = std::nullopt;
+  std::optional<TensorView> mask = std::nullopt;
+
+  /// For the library's own use.
+  std::shared_ptr<void> detail_memory = {};
 };
 
 enum class Defect : std::uint8_t {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 #include "matcheck/runtime/monitor.h"
 #include "python/bindings/names.h"
@@ -55,6 +56,27 @@ class Keywords {
     convert(key, value, field.emplace());
   }
 
+  template <class Field>
+  static void convert(const char* key, nb::handle value, std::vector<Field>& fields) {
+    if (nb::isinstance<nb::str>(value) || !nb::hasattr(value, "__iter__"))
+      refuse(key, value, "a list");
+    fields.clear();
+    for (const nb::handle item : value) convert(key, item, fields.emplace_back());
+  }
+
+  static void convert(const char* key, nb::handle value, Shape& field) {
+    std::vector<std::int64_t> extents;
+    convert(key, value, extents);
+    field = extents;
+  }
+
+  static void convert(const char* key, nb::handle value, Scalars& field) {
+    std::vector<double> pair;
+    convert(key, value, pair);
+    if (pair.size() != 2) refuse(key, value, "alpha and beta");
+    field = {pair[0], pair[1]};
+  }
+
   /// Presets by name, or a dataclass with the fields.
   static void convert(const char* key, nb::handle value, Arithmetic& field) {
     if (!nb::hasattr(value, "input_bits")) {
@@ -85,6 +107,11 @@ class Keywords {
   }
 
  private:
+  [[noreturn]] static void refuse(const char* key, nb::handle value, const char* expected) {
+    throw nb::type_error(
+        (std::string(key) + " is " + nb::repr(value).c_str() + "; expected " + expected).c_str());
+  }
+
   template <class T>
   static T cast(const char* key, nb::handle value) {
     if (T result = {}; nb::try_cast(value, result)) return result;
@@ -96,8 +123,7 @@ class Keywords {
                                  : std::is_same_v<T, std::pair<std::int64_t, std::int64_t>>
                                      ? "a pair of integers"
                                      : "a string";
-    throw nb::type_error(
-        (std::string(key) + " is " + nb::repr(value).c_str() + "; expected " + expected).c_str());
+    refuse(key, value, expected);
   }
 
   nb::dict given_;

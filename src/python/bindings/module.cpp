@@ -6,15 +6,18 @@
 
 #include "matcheck/backend/ascend.h"
 #include "matcheck/backend/cuda.h"
+#include "python/bindings/assertions.h"
 #include "python/bindings/attention.h"
 #include "python/bindings/convolution.h"
 #include "python/bindings/evidence.h"
+#include "python/bindings/faults.h"
 #include "python/bindings/interrupt.h"
 #include "python/bindings/keywords.h"
 #include "python/bindings/operands.h"
 #include "python/bindings/quantized.h"
 #include "python/bindings/records.h"
 #include "python/bindings/shortcuts.h"
+#include "python/bindings/sweep.h"
 #include "python/bindings/watcher.h"
 
 namespace matcheck::python {
@@ -248,6 +251,9 @@ NB_MODULE(_core, module) {
   matcheck::python::bind_evidence(module);
   matcheck::python::bind_comparison(module);
   matcheck::python::bind_queued_checks(module);
+  matcheck::python::bind_assertions(module);
+  matcheck::python::bind_faults(module);
+  matcheck::python::bind_sweep(module);
   matcheck::python::bind_watcher(module);
   matcheck::python::bind_shortcuts(module);
 }

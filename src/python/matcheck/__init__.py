@@ -2,7 +2,7 @@
 
     report = matcheck.verify(matcheck.mm(a, b), c)
 
-Tensors come from NumPy, PyTorch or any library with DLPack, and are never written to.
+Tensors come from NumPy, PyTorch or any library with DLPack, and no check writes to them.
 `matcheck.torch.watch` checks a running model.
 """
 
@@ -10,6 +10,7 @@ from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 from types import ModuleType as _ModuleType
 
+from matcheck import fault
 from matcheck._assertions import assert_close, assert_verified
 from matcheck._attention import attention
 from matcheck._compare import asum, compare, query_precision_bound, relative_l2, rounding_error
@@ -38,10 +39,13 @@ from matcheck._reports import (
     Diagnosis,
     Finding,
     Report,
+    SweepCase,
+    SweepReport,
     TorchNpuReport,
     Transfers,
     Verdict,
 )
+from matcheck._sweep import KernelCall, SweepQuantization, sweep, sweep_case
 from matcheck._verify import Expectation, expect, torch_npu_checksum, verify
 
 __version__ = _version("matcheck")
@@ -53,11 +57,15 @@ __all__ = [
     "Diagnosis",
     "Expectation",
     "Finding",
+    "KernelCall",
     "Operation",
     "Pending",
     "PreparedWeights",
     "Quantized",
     "Report",
+    "SweepCase",
+    "SweepQuantization",
+    "SweepReport",
     "TorchNpuReport",
     "Transfers",
     "Verdict",
@@ -76,6 +84,7 @@ __all__ = [
     "enqueue_compare",
     "enqueue_verify",
     "expect",
+    "fault",
     "grouped_mm",
     "linear",
     "matmul",
@@ -90,6 +99,8 @@ __all__ = [
     "relative_l2",
     "rounding_error",
     "scaled",
+    "sweep",
+    "sweep_case",
     "torch_npu_checksum",
     "verify",
 ]

@@ -2,10 +2,9 @@
 
 from typing import Unpack
 
-import numpy as np
-
 from matcheck import _core
 from matcheck._contexts import context_for
+from matcheck._conversions import dtype_name
 from matcheck._options import CompareOptions
 from matcheck._reports import CompareReport
 from matcheck._tensors import Tensor, view
@@ -40,8 +39,7 @@ def asum(x: Tensor, *, n: int | None = None, incx: int | None = None) -> float:
 
 def rounding_error(x: Tensor, narrow: object) -> float:
     """The relative L2 error of rounding `x` to a float dtype, given as such or by its name."""
-    name = np.dtype(narrow).name if isinstance(narrow, type) else str(narrow)
-    return _core.rounding_error(view("x", x), name.removeprefix("torch."))
+    return _core.rounding_error(view("x", x), dtype_name(narrow))
 
 
 def query_precision_bound(

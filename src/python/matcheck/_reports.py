@@ -1,8 +1,10 @@
 """What the checks return. These are plain values that refer to no tensor."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 Index = tuple[int, ...]
 
@@ -157,6 +159,63 @@ class TorchNpuReport(Outcome):
     limit: float
     changed_rows: int
     non_finite_rows: int
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SweepCase:
+    """With the sweep's options, this fixes every byte that the kernel is given.
+
+    Attention has `m` queries and `n` keys of width `k`. Each group of a convolution has `k` input
+    and `n` output channels.
+    """
+
+    batch: int = 1
+    m: int = 1
+    n: int = 1
+    k: int = 1
+    a_layout: str = "row_major"
+    b_layout: str = "row_major"
+    c_layout: str = "row_major"
+    shares_b: bool = False
+    data: str = "normal"
+    alpha: float = 1.0
+    beta: float = 1.0
+    bias_kind: str = "per_column"
+    seed: int = 0
+    key_heads: int = 0
+    heads_per_key: int = 1
+    value_width: int = 0
+    mask_kind: str = "none"
+    has_sinks: bool = False
+    image: Index = ()
+    taps: Index = ()
+    has_bias: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The keywords that attention or the convolution takes in this case."""
+
+    def __repr__(self) -> str:
+        plain = SweepCase()
+        names = (each.name for each in fields(plain))
+        changed = (name for name in names if getattr(self, name) != getattr(plain, name))
+        return f"SweepCase({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+
+
+@dataclass(frozen=True, repr=False)
+class SweepReport(Outcome):
+    """The outcome of `sweep`."""
+
+    seed: int
+    passed_cases: int
+    declined_cases: int
+    inconclusive_cases: int
+    defect: str | None
+    smallest: SweepCase | None
+    """The failing case, shrunk; without a failure, the first inconclusive one."""
+    report: Report | None
+    """What `verify` says about that case. It passes if only memory was damaged."""
+    diagnosis: Diagnosis | None
+    diagnosed: SweepCase | None
+    """Tiny cases show no pattern, so this may be a larger one with the same defect."""
 
 
 @dataclass(frozen=True)

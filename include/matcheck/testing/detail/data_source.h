@@ -144,6 +144,8 @@ class DataSource {
                              {{1e-24, 1}, {1e-12, 1e-12}, {1e-21, 1e-21}, {1e-39, 1e6}});
       case DType::kF8E4M3FN:
         return is_huge ? Scales{64, 64} : Scales{0.01, 0.01};
+      case DType::kF8E4M3FNUZ:
+        return is_huge ? Scales{32, 32} : Scales{0.01, 0.01};
       default:
         return is_huge ? Scales{8000, 8 * room} : random.pick<Scales>({{1e-3, 1e-3}, {1e-5, 1}});
     }

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "matcheck/args/detail/view_rules.h"
@@ -18,20 +17,29 @@ constexpr bool is_contiguous(SweepLayout layout) noexcept {
   return layout == SweepLayout::kRowMajor || layout == SweepLayout::kColumnMajor;
 }
 
-/// A tensor of shape [batch, rows, columns], with a known byte around and between its elements.
+constexpr bool is_column_major(SweepLayout layout) noexcept {
+  return layout == SweepLayout::kColumnMajor || layout == SweepLayout::kPaddedColumnMajor;
+}
+
+/// A tensor with a known byte around and between its elements.
 class GuardedTensor {
  public:
-  GuardedTensor(DType dtype, const Shape& shape, SweepLayout layout, std::byte guard)
+  /// `order` lists the axes as they are stored, the outermost first.
+  GuardedTensor(DType dtype, const Shape& shape, const Shape& order, SweepLayout layout,
+                std::byte guard)
       : guard_(guard) {
     // Odd, so that no row but the first could be aligned.
     const std::int64_t padding = is_contiguous(layout) ? 0 : 3;
-    const bool by_column =
-        layout == SweepLayout::kColumnMajor || layout == SweepLayout::kPaddedColumnMajor;
-    const std::int64_t step = layout == SweepLayout::kStrided ? 2 : 1;
-    const std::int64_t line = std::max<std::int64_t>(shape[by_column ? 1 : 2], 1) * step + padding;
-    Shape strides = {line * shape[by_column ? 2 : 1] + padding, line, step};
-    if (by_column) std::swap(strides[1], strides[2]);
-    if (layout == SweepLayout::kReversed) strides = {strides[0], -line, -step};
+    const int last = shape.rank() - 1;
+    Shape strides = shape;
+    std::int64_t stride = layout == SweepLayout::kStrided ? 2 : 1;
+    std::int64_t line = 0;
+    for (int place = last; place >= 0; --place) {
+      const auto axis = static_cast<int>(order[place]);
+      strides[axis] = layout == SweepLayout::kReversed && place >= last - 1 ? -stride : stride;
+      stride = std::max<std::int64_t>(shape[axis], place == last ? 1 : 0) * stride + padding;
+      if (place == last) line = stride;
+    }
     view_ = {nullptr, dtype, shape, strides};
 
     const std::int64_t item_bytes = size_bytes(dtype);
