@@ -1,4 +1,4 @@
-foreach(example demo quick_start inference_loop monitor)
+foreach(example tour demo quick_start inference_loop monitor)
   add_executable(example_${example} ${example}.cpp)
   target_link_libraries(example_${example} PRIVATE matcheck::matcheck PkgConfig::openblas)
   matcheck_add_warnings(example_${example})

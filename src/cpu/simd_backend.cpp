@@ -36,8 +36,11 @@ namespace one_row = N_AVX2;
 namespace one_row = HWY_NAMESPACE;
 #endif
 
+/// AVX3 is Highway's own word.
+std::string_view name() { return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET); }
+
 constinit HostBackend backend({
-    .name = [] { return std::string_view(hwy::TargetName(HWY_TARGET)); },
+    .name = name,
     .sums_in_f64 = false,
     .project = [](const ProjectJob& job,
                   double factor) { (job.x.rows == 1 ? one_row::project : project)(job, factor); },

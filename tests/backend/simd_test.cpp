@@ -99,9 +99,9 @@ TEST_P(Target, IsTheOneInUse) {
   const Inputs inputs = make_inputs(DType::kF32, {20, 100, 90}, Data::kNormal, random);
   const Report report = check(inputs, multiply(inputs, DType::kF32), Mode::kPrepared);
   EXPECT_THAT(report, passes());
-  EXPECT_EQ(report.backend, GetParam() == HWY_STATIC_TARGET && report.backend == "reference"
-                                ? "reference"
-                                : hwy::TargetName(GetParam()));
+  const char* name = GetParam() == HWY_AVX3 ? "AVX-512" : hwy::TargetName(GetParam());
+  EXPECT_EQ(report.backend,
+            GetParam() == HWY_STATIC_TARGET && report.backend == "reference" ? "reference" : name);
 }
 
 TEST_P(Target, DecodesEveryNarrowPattern) {
