@@ -23,19 +23,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/warnings.cmake)
-
-if(NOT TARGET fmt::fmt-header-only)
-  find_package(fmt 9 QUIET)
-  if(NOT fmt_FOUND)
-    message(FATAL_ERROR "matcheck needs fmt 9 or later (Debian and Ubuntu: libfmt-dev)")
-  endif()
-endif()
-if(NOT TARGET nlohmann_json::nlohmann_json)
-  find_package(nlohmann_json 3.11 QUIET)
-endif()
-if(MATCHECK_USE_HIGHWAY AND NOT TARGET hwy::hwy)
-  find_package(hwy 1.0 QUIET)
-endif()
+include(cmake/dependencies.cmake)
 
 set(matcheck_include_dirs $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
@@ -88,10 +76,7 @@ endfunction()
 matcheck_compile_as_library(matcheck)
 if(TARGET nlohmann_json::nlohmann_json)
   target_link_libraries(matcheck PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-elseif(PROJECT_IS_TOP_LEVEL)
-  message(FATAL_ERROR "matcheck needs nlohmann/json 3.11 or later (Debian and Ubuntu: nlohmann-json3-dev)")
 else()
-  # A parent that links only matcheck::header_only can do without.
   message(NOTICE "matcheck: matcheck::matcheck cannot be built without nlohmann/json 3.11 or later "
           "(Debian and Ubuntu: nlohmann-json3-dev)")
   set_target_properties(matcheck PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -168,10 +168,12 @@ if(TARGET matcheck::shared)
   add_test(NAME shared_library COMMAND matcheck_shared_consumer $<IF:$<BOOL:${MATCHECK_HAS_HIGHWAY}>,simd,reference>)
 endif()
 
-add_test(NAME python.missing_package
-         COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B ${PROJECT_BINARY_DIR}/consumers/no_highway
-                 -DMATCHECK_BUILD_PYTHON=ON -DMATCHECK_USE_CUDA=OFF -DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON)
-set_tests_properties(python.missing_package PROPERTIES PASS_REGULAR_EXPRESSION "Python package needs[^.]*\\.0[^.]*libhwy-dev")
+add_test(NAME python.missing_packages
+         COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B ${PROJECT_BINARY_DIR}/consumers/no_packages
+                 -DMATCHECK_BUILD_PYTHON=ON -DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON -DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON
+                 -DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON)
+set_tests_properties(python.missing_packages PROPERTIES PASS_REGULAR_EXPRESSION
+                     "apt-get install libfmt-dev nlohmann-json3-dev libhwy-dev python3-dev\n")
 
 string(REPLACE ";" "," devices "${MATCHECK_DEVICES}")
 foreach(route find_package add_subdirectory fetch_content header_only pkg_config)
@@ -184,3 +186,19 @@ foreach(route find_package add_subdirectory fetch_content header_only pkg_config
       -DDEVICES=${devices}
       -DHAS_HIGHWAY=${MATCHECK_HAS_HIGHWAY} -P ${CMAKE_CURRENT_SOURCE_DIR}/consumers/run.cmake)
 endforeach()
+
+# For cmake/skipped.sh.
+set(skipped "")
+if(NOT TARGET matcheck::cuda)
+  string(APPEND skipped "the CUDA backend under emulation: it needs the CUDA toolkit\n")
+endif()
+if(NOT TARGET matcheck::opencl)
+  string(APPEND skipped "the OpenCL backend: it needs OpenCL's headers and a driver such as PoCL\n")
+endif()
+if(NOT TARGET matcheck::ascend)
+  string(APPEND skipped "the Ascend backend on its stand-in: it needs Linux\n")
+endif()
+if(NOT MATCHECK_HAS_HIGHWAY)
+  string(APPEND skipped "the SIMD backend: it needs Highway\n")
+endif()
+file(WRITE ${PROJECT_BINARY_DIR}/skipped.txt "${skipped}")

@@ -1,14 +1,5 @@
 # The extension module of the Python package. pip drives this; see pyproject.toml.
 
-# pip hides the notice about a slow build, so it must not be one.
-if(NOT MATCHECK_HAS_HIGHWAY AND MATCHECK_USE_HIGHWAY)
-  message(FATAL_ERROR "The Python package needs Highway 1.0 or later (Debian and Ubuntu: libhwy-dev)")
-endif()
-find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
-if(NOT Python_FOUND)
-  message(FATAL_ERROR "The Python package needs the headers of Python 3.11 or later "
-                      "(Debian and Ubuntu: python3-dev)")
-endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(matcheck_python NOMINSIZE NB_SUPPRESS_WARNINGS bindings/module.cpp)
@@ -31,4 +22,23 @@ if(TARGET matcheck_preload)
   set_target_properties(matcheck_preload matcheck_checker PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_dependencies(matcheck_wheel matcheck_preload)
   install(TARGETS matcheck_preload matcheck_checker LIBRARY DESTINATION matcheck COMPONENT python)
+endif()
+
+# A static Highway is simply linked in. A shared one is left with nothing to provide.
+if(MATCHECK_HAS_HIGHWAY)
+  get_target_property(highway_type hwy::hwy TYPE)
+endif()
+if(highway_type STREQUAL "SHARED_LIBRARY" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_library(matcheck_highway_runtime OBJECT highway_runtime.cpp)
+  set_target_properties(matcheck_highway_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+  # Without its definitions, Highway's header does not export the functions.
+  target_include_directories(matcheck_highway_runtime SYSTEM
+                             PRIVATE $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+  matcheck_compile_as_library(matcheck_highway_runtime)
+  foreach(target matcheck_python matcheck_checker)
+    if(TARGET ${target})
+      target_sources(${target} PRIVATE $<TARGET_OBJECTS:matcheck_highway_runtime>)
+      target_link_options(${target} PRIVATE LINKER:--as-needed)
+    endif()
+  endforeach()
 endif()
