@@ -6,11 +6,12 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 usage() {
   cat <<'USAGE'
 usage: cmake/dev.sh COMMAND [ARGUMENTS]
-  demo          verify OpenBLAS products, then plant a fault and locate it
+  demo          verify an OpenBLAS product, then plant faults and locate them
   test          run the tests; arguments go to ctest
   integrations  test against ggml, ExecuTorch, MPI and ThreadSanitizer (needs micromamba)
   llama         test against llama.cpp and SmolLM2, linked and under `matcheck run` (needs micromamba)
   python        build the wheel and test it; arguments go to pytest (needs micromamba)
+  conan         package the library with Conan, and build a program against it (needs micromamba)
   aarch64       cross-compile the self-test and run it under qemu-user; arguments name parts of it
   cuda          on a machine with a GPU: run the self-test, check cuBLAS results, and time the checks
   cann          check our declarations of CANN against the headers in the torch-npu wheel
@@ -33,6 +34,7 @@ bench_packages=("${library_packages[@]}" libbenchmark-dev libeigen3-dev python3)
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 
 source cmake/packages.sh
+source cmake/wheel.sh
 
 configure() {
   local directory=$1
@@ -53,25 +55,6 @@ build_benchmark() {
   build build/release --target "$1"
 }
 
-# Builds a wheel from a git URL, as users do, and installs it.
-install_wheel() {
-  need g++ git libfmt-dev libhwy-dev nlohmann-json3-dev
-  fetch_python
-  local work=$PWD/build/wheel
-  rm -rf "$work"
-  cmake/snapshot.sh "$work/source"
-  CMAKE_BUILD_PARALLEL_LEVEL=$jobs "$python" -m pip wheel --quiet --no-deps --wheel-dir "$work" \
-    "-Ccmake.define.MATCHECK_WARNINGS_AS_ERRORS=${MATCHECK_WARNINGS_AS_ERRORS:-OFF}" "git+file://$work/source"
-  rm -rf "$work/source"
-  "$python" -m pip install --quiet --root-user-action=ignore --force-reinstall --no-deps "$work"/*.whl
-  touch "$work/installed"
-}
-
-update_wheel() {
-  fetch_python
-  [[ -e build/wheel/installed && -z $(find include src -type f -newer build/wheel/installed) ]] || install_wheel
-}
-
 build_with_llama() {
   need "${test_packages[@]}"
   fetch_runtimes
@@ -86,8 +69,8 @@ case $command in
   demo)
     need "${library_packages[@]}"
     configure build/release -DMATCHECK_BUILD_EXAMPLES=ON
-    build build/release --target example_demo
-    build/release/docs/examples/example_demo
+    build build/release --target example_tour
+    build/release/docs/examples/example_tour
     ;;
   test)
     need "${test_packages[@]}"
@@ -95,6 +78,7 @@ case $command in
       -DMATCHECK_TEST_INTEGRATIONS=OFF
     build build/release
     ctest --test-dir build/release --output-on-failure --no-tests=error --parallel "$jobs" "$@"
+    cmake/skipped.sh build/release
     ;;
   integrations)
     need "${test_packages[@]}"
@@ -128,8 +112,13 @@ case $command in
   python)
     need libblas-test libblas3 libopenblas-dev
     fetch_numpy_wheels
-    install_wheel
+    update_wheel
     "$python" -P -m pytest --quiet "$@"
+    ;;
+  conan)
+    need g++ cmake ninja-build libfmt-dev libhwy-dev nlohmann-json3-dev
+    fetch_python
+    CMAKE_BUILD_PARALLEL_LEVEL=$jobs tests/consumers/conan/run.sh "${python%/*}/conan" "$PWD/build/conan"
     ;;
   aarch64)
     need g++-aarch64-linux-gnu qemu-user cmake ninja-build libfmt-dev libhwy-dev nlohmann-json3-dev
@@ -149,7 +138,7 @@ case $command in
     python3 bench/regressions.py build/bench.json
     ;;
   rivals)
-    install_wheel
+    update_wheel
     "$python" bench/torch_rivals.py build/rivals.json
     "$python" bench/regressions.py build/rivals.json
     ;;

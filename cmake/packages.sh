@@ -42,10 +42,13 @@ fetch_runtimes() {
 # Puts a Python with PyTorch's CPU build and the tools there. PyPI's PyTorch brings gigabytes of CUDA.
 fetch_python() {
   python=$PWD/build/packages/python/bin/python
-  [[ ! -e build/packages/python/bin/ruff ]] || return 0
-  micromamba create --quiet --yes --prefix "$PWD/build/packages/python" --channel conda-forge \
-    python=3.11 pytorch-cpu=2.13 pip
+  local installed=build/packages/python/requirements.txt
+  ! cmp -s tests/python/requirements.txt "$installed" || return 0
+  [[ -e build/packages/python/bin/pip ]] ||
+    micromamba create --quiet --yes --prefix "$PWD/build/packages/python" --channel conda-forge \
+      python=3.11 pytorch-cpu=2.13 pip
   "$python" -m pip install --quiet --root-user-action=ignore -r tests/python/requirements.txt
+  cp tests/python/requirements.txt "$installed"
 }
 
 # Puts the wheels of NumPy and SciPy there, which have their own OpenBLAS.
