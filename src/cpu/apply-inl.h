@@ -36,13 +36,13 @@ inline constexpr int kRowsInRegisters = kGroups == 1                            
                                         : HWY_ARCH_ARM_A64 || HWY_MAX_BYTES >= 64 ? 2
                                                                                   : 1;
 
-/// Adds one vector of A to its totals. `table_line(line)` is the matching vector of the table.
+/// Adds one vector of A to its totals. `table_line(line)` is the matching vector of a block.
 template <int kGroups, class V, class TableLine>
 HWY_INLINE void accumulate(V a, const TableLine& table_line, V* totals) {
   unrolled<kGroups>([&](int g) MATCHECK_SIMD_LAMBDA {
-    totals[kFirstSum + g] = hn::MulAdd(a, table_line(g), totals[kFirstSum + g]);
+    totals[kFirstSum + g] = hn::MulAdd(a, table_line(1 + g), totals[kFirstSum + g]);
   });
-  const V term = hn::Mul(a, table_line(ChecksumTable::kNormLine));
+  const V term = hn::Mul(a, table_line(0));
   totals[kTermSquares] = hn::MulAdd(term, term, totals[kTermSquares]);
   totals[kRowSquares] = hn::MulAdd(a, a, totals[kRowSquares]);
 }
@@ -83,7 +83,7 @@ inline constexpr std::int64_t kPrefetchedDepth = 4 * ChecksumTable::kBlockDepth;
 
 template <class T>
 HWY_INLINE void prefetch_table(const T* block) {
-  constexpr int kBlockBytes = ChecksumTable::kBlockValues * sizeof(T);
+  constexpr int kBlockBytes = (kBandGroups + 1) * ChecksumTable::kBlockDepth * sizeof(T);
   constexpr int kAheadBytes = kPrefetchedDepth * (kBandGroups + 1) * sizeof(float);
   const AdjacentLoader<DTypeOf<T>::value, T> start = {0};
   unrolled<kBlockBytes / 64>([&](int line) MATCHECK_SIMD_LAMBDA {
@@ -128,10 +128,13 @@ HWY_INLINE void apply_slice(const ApplyJob& job, std::int64_t row, std::int64_t 
   };
   std::int64_t k = first;
   if (scale == 1 && a.column_stride_bytes == size_bytes(kType)) {
-    for (const T* block = table + ChecksumTable::position(0, k); k + kDepth <= end;
-         k += kDepth, block += ChecksumTable::kBlockValues) {
-      // The product that came before has pushed the table out of the caches.
-      if (kGroups > 1 && row == 0 && k + kPrefetchedDepth < a.columns) prefetch_table(block);
+    const std::int64_t block_values = job.table.block_values();
+    // The product that came before has pushed the table out of the caches. With fewer groups the
+    // loads reach ahead themselves.
+    const bool prefetches = kGroups > 1 && row == 0 && job.table.groups >= kBandGroups;
+    for (const T* block = table + job.table.norm_position(k); k + kDepth <= end;
+         k += kDepth, block += block_values) {
+      if (prefetches && k + kPrefetchedDepth < a.columns) prefetch_table(block);
       const std::int64_t shift = job.shift_of(k);
       unrolled<kDepth / kLanes<T>>([&](int v) MATCHECK_SIMD_LAMBDA {
         const AdjacentLoader<kType, T> load = {(k + v * kLanes<T>)*size_bytes(kType) + shift};
@@ -145,7 +148,7 @@ HWY_INLINE void apply_slice(const ApplyJob& job, std::int64_t row, std::int64_t 
   }
   for_each_vector<kType, T>(k, end, kLanes<T>, a.column_stride_bytes,
                             [&](std::int64_t column, const auto& load) MATCHECK_SIMD_LAMBDA {
-                              add(table + ChecksumTable::position(0, column),
+                              add(table + job.table.norm_position(column),
                                   [&](const std::byte* line) MATCHECK_SIMD_LAMBDA {
                                     return hn::Mul(load(line + job.shift_of(column)),
                                                    hn::Set(d, static_cast<T>(scale)));
@@ -188,10 +191,10 @@ void apply_by_row(const ApplyJob& job, double scale) {
         const std::int64_t next =
             kGroups > 1 && tile == 0 ? std::min(kSliceDepth, a.columns - end) : 0;
         Lookahead next_slice = {
-            next == 0
-                ? std::span<const std::byte>()
-                : std::as_bytes(std::span(table + ChecksumTable::position(0, end),
-                                          static_cast<std::size_t>(next * (kBandGroups + 1))))};
+            next == 0 ? std::span<const std::byte>()
+                      : std::as_bytes(std::span(
+                            table + job.table.norm_position(end),
+                            static_cast<std::size_t>(next * (job.table.band_groups() + 1))))};
         for (int first = 0; first < rows; first += kRowsInRegisters<kGroups>) {
           if (first > 0)
             next_slice.fetch(next_slice.bytes.size() / (kTileRows / kRowsInRegisters<kGroups> - 1));
@@ -233,7 +236,7 @@ void apply_by_column(const ApplyJob& job, double scale) {
 
       for (std::int64_t first = 0; first < columns.rows; first += kColumns) {
         const std::int64_t count = std::min(kColumns, columns.rows - first);
-        const T* const block = table + ChecksumTable::position(0, first);
+        const T* const block = table + job.table.norm_position(first);
         const std::byte* lines[kColumns];
         for (std::int64_t c = 0; c < count; ++c) {
           lines[c] = static_cast<const std::byte*>(columns.base) +

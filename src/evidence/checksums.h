@@ -78,7 +78,7 @@ inline Json add_checksums(const OperandState& weights, ArchiveWriter& archive) {
   });
   add("norms", DType::kF64, shapes.norms, [=](const PreparedChecksums& part, NewFile& file) {
     for (std::int64_t k = 0; k < part.table.depth; ++k)
-      write_entry(part, ChecksumTable::position(ChecksumTable::kNormLine, k), file);
+      write_entry(part, part.table.norm_position(k), file);
   });
   add("measures", DType::kF64, shapes.measures, [](const PreparedChecksums& part, NewFile& file) {
     const Coefficients& x = part.coefficients;

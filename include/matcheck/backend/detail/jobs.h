@@ -105,13 +105,12 @@ struct ProjectJob {
 /// The projection of B, laid out so that a kernel reads it as one stream.
 ///
 /// Groups come in bands of kBandGroups. A band is a run of blocks of kBlockDepth values of k; a
-/// block holds one line per group, then a line of norms: for each k, the largest norm of any group.
-/// Padding is zero.
+/// block holds a line of norms, which has the largest of any group for each k, and then one line
+/// per group. Fewer groups make shorter blocks, from which a kernel may still read kBandGroups
+/// lines. Padding is zero.
 struct ChecksumTable {
   static constexpr int kBandGroups = 8;
-  static constexpr int kNormLine = kBandGroups;
   static constexpr std::int64_t kBlockDepth = 16;
-  static constexpr std::int64_t kBlockValues = (kBandGroups + 1) * kBlockDepth;
 
   void* values;
   /// narrowest_sum_dtype of B.
@@ -122,18 +121,24 @@ struct ChecksumTable {
   [[nodiscard]] constexpr int bands() const noexcept {
     return static_cast<int>(ceil_div(groups, kBandGroups));
   }
+  [[nodiscard]] constexpr int band_groups() const noexcept { return std::min(groups, kBandGroups); }
+  [[nodiscard]] constexpr std::int64_t block_values() const noexcept {
+    return (band_groups() + 1) * kBlockDepth;
+  }
   [[nodiscard]] constexpr std::int64_t band_values() const noexcept {
-    return ceil_div(depth, kBlockDepth) * kBlockValues;
+    return ceil_div(depth, kBlockDepth) * block_values();
   }
   [[nodiscard]] constexpr std::int64_t bytes() const noexcept {
-    return bands() * band_values() * size_bytes(dtype);
+    const std::int64_t overread = (kBandGroups - band_groups()) * kBlockDepth;
+    return (bands() * band_values() + overread) * size_bytes(dtype);
   }
-  /// Where a line's value for k lies within its band.
-  static constexpr std::int64_t position(int line, std::int64_t k) noexcept {
-    return k / kBlockDepth * kBlockValues + line * kBlockDepth + k % kBlockDepth;
+  /// Within any band.
+  [[nodiscard]] constexpr std::int64_t norm_position(std::int64_t k) const noexcept {
+    return k / kBlockDepth * block_values() + k % kBlockDepth;
   }
   [[nodiscard]] constexpr std::int64_t sum_position(int group, std::int64_t k) const noexcept {
-    return group / kBandGroups * band_values() + position(group % kBandGroups, k);
+    return group / kBandGroups * band_values() + (1 + group % kBandGroups) * kBlockDepth +
+           norm_position(k);
   }
 
   [[nodiscard]] double at(std::int64_t position) const noexcept {
@@ -154,7 +159,7 @@ struct ChecksumTable {
     const std::int64_t stride = round_up(depth, Matrix::kLinePadding);
     for (std::int64_t k = 0; k < depth; ++k) {
       for (int g = 0; g < groups; ++g) lines[g * stride + k] = source[sum_position(g, k)];
-      lines[groups * stride + k] = source[position(kNormLine, k)] * source[position(kNormLine, k)];
+      lines[groups * stride + k] = source[norm_position(k)] * source[norm_position(k)];
     }
   }
 };

@@ -63,7 +63,7 @@ void apply_table(const ApplyJob& job, double scale) noexcept {
     for (int g = 0; g < table.groups; ++g) {
       job.sums[row * table.groups + g] += a * static_cast<double>(values[table.sum_position(g, k)]);
     }
-    const Stored norm = values[ChecksumTable::position(ChecksumTable::kNormLine, k)];
+    const Stored norm = values[table.norm_position(k)];
     const double term = opaque(a * static_cast<double>(norm));
     job.term_norms[row] += term * term;
     job.row_norms[row] += a * a;

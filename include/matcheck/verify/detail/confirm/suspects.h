@@ -82,7 +82,7 @@ class Suspects {
     const double inverse_scale = opaque(1 / scale);
     const bool is_linear = operands_.weights.preparation == Preparation::kForLinear;
     for (std::int64_t k = 0; k < b.rows; ++k) {
-      const double norm = table.at(ChecksumTable::position(ChecksumTable::kNormLine, k));
+      const double norm = table.at(table.norm_position(k));
       const double allowed =
           slack == 0
               ? 0

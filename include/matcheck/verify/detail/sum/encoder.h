@@ -232,17 +232,17 @@ class Encoder {
                              const ChecksumTable& table) noexcept {
     const double inverse_scale = opaque(1 / scale);
     auto* const values = static_cast<Stored*>(table.values);
-    std::fill_n(values, table.bands() * table.band_values(), Stored{0});
+    std::memset(values, 0, static_cast<std::size_t>(table.bytes()));
     for (std::int64_t k = 0; k < table.depth; ++k) {
       const auto norm =
           static_cast<Stored>(largest_of(job.norms + k * job.groups, job.groups) * inverse_scale);
       for (int first = 0; first < job.groups; first += ChecksumTable::kBandGroups) {
         Stored* const lines = values + table.sum_position(first, k);
-        for (int line = 0; line < std::min(job.groups, ChecksumTable::kBandGroups); ++line) {
+        for (int line = 0; line < table.band_groups(); ++line) {
           lines[line * ChecksumTable::kBlockDepth] =
               static_cast<Stored>(job.sums[k * job.groups + first + line] * inverse_scale);
         }
-        lines[ChecksumTable::kNormLine * ChecksumTable::kBlockDepth] = norm;
+        lines[-ChecksumTable::kBlockDepth] = norm;
       }
     }
   }
