@@ -48,6 +48,16 @@ void faulty_kernels_restart() { kernel_calls = 0; }
 REPACKED_KERNEL(ggml_gemv_q4_0_8x8_q8_0, "gemv")
 REPACKED_KERNEL(ggml_gemm_q4_0_8x8_q8_0, "gemm")
 
+/// On processors with AMX, this has the work of those two. It must run on one thread.
+#define AMX_KERNEL "_Z24ggml_backend_amx_mul_matPK19ggml_compute_paramsP11ggml_tensor"
+void amx_kernel(const void* threads, ggml_tensor* node) __asm__(AMX_KERNEL);
+void amx_kernel(const void* threads, ggml_tensor* node) {
+  static auto* const correct = correct_kernel(amx_kernel, AMX_KERNEL, __builtin_return_address(0));
+  correct(threads, node);
+  if (strikes(node->ne[1] == 1 ? "gemv" : "gemm"))
+    static_cast<float*>(node->data)[node->ne[0] / 2] += 1;
+}
+
 /// Every head of every query is off. It must run on one thread.
 void ggml_compute_forward_flash_attn_ext(const void* threads, ggml_tensor* node) {
   static auto* const correct = CORRECT_KERNEL(ggml_compute_forward_flash_attn_ext);

@@ -116,6 +116,18 @@ TEST_P(EachType, PassesAndLeavesTheLogitsAlone) {
   EXPECT_EQ(session->logits(), logits);
 }
 
+TEST_P(EachType, AWrongOutputIsNotBlamedOnSoundWeights) {
+  after = [&](ggml_tensor& node) {
+    if (node.op == GGML_OP_MUL_MAT && std::string_view(node.src[0]->name).starts_with("blk.5."))
+      static_cast<float*>(node.data)[3] += 10;
+  };
+  start(model_path(GetParam()));
+  generate(1, 0);
+  EXPECT_EQ(failures.size(), 7);
+  for (const Inspection& failure : failures)
+    EXPECT_EQ(failure.triage.culprit, Culprit::kComputation) << failure.layer;
+}
+
 TEST_F(Llama, PassesAndShowsFaultsAt2048Tokens) {
   start(model_path("Q4_0"), /*threads=*/2);
   generate(2048, 18);
@@ -183,7 +195,8 @@ TEST_F(Llama, WeightsDamagedBeforeTheirFirstUseAreBlamed) {
   };
   start(model_path("Q4_0"), 1, /*maps=*/false);
   generate(1, 0);
-  EXPECT_THAT(buffers, testing::ElementsAre("CPU_REPACK", "CPU"));
+  EXPECT_THAT(buffers, testing::ElementsAre(testing::AnyOf("CPU_REPACK", "AMX"),
+                                            testing::AnyOf("CPU", "AMX")));
   ASSERT_EQ(failures.size(), 2);
   for (std::size_t index = 0; index < 2; ++index) {
     EXPECT_EQ(failures[index].layer, damaged[index]);
@@ -200,7 +213,8 @@ TEST_F(Llama, SkippedAndUnreadableNodesSplitNoGraph) {
   EXPECT_GT(totals().checked, 0);
   EXPECT_GT(totals().skipped, 0);
   EXPECT_LT(totals().coverage, 0.4);
-  EXPECT_THAT(layer("blk.0.attn_q.weight").unchecked_reason, has_all("CPU_REPACK", "GGUF"));
+  EXPECT_THAT(layer("blk.0.attn_q.weight").unchecked_reason,
+              testing::ContainsRegex("(CPU_REPACK|AMX) buffer.*GGUF"));
 }
 
 TEST_F(Llama, ARerunRepairsATransientFault) {

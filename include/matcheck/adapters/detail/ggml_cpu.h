@@ -54,7 +54,9 @@ class GgmlCpu {
   [[nodiscard]] const ggml_type_traits_cpu& traits(ggml_type type) const noexcept {
     return *traits_(type);
   }
-  [[nodiscard]] bool accumulates_in_f16() const noexcept { return accumulates_in_f16_; }
+  [[nodiscard]] bool accumulates_in_f16() const noexcept { return f16_step_ > 0; }
+  /// How many values its f16 arithmetic takes at a time, or 0. What is left over is done in f32.
+  [[nodiscard]] int f16_step() const noexcept { return f16_step_; }
 
   /// Computes one node again, on this thread.
   void compute(ggml_tensor& node) const {
@@ -87,14 +89,16 @@ class GgmlCpu {
     ones.fill(ggml_fp32_to_fp16(1));
     std::array<ggml_fp16_t, kTerms> terms = ones;
     terms[0] = ggml_fp32_to_fp16(kHead);
-    float sum = 0;
-    traits(GGML_TYPE_F16).vec_dot(kTerms, &sum, 0, terms.data(), 0, ones.data(), 0, 1);
-    accumulates_in_f16_ = sum != kHead + (kTerms - 1);
+    for (int count = 8; count <= kTerms && f16_step_ == 0; count *= 2) {
+      float sum = 0;
+      traits(GGML_TYPE_F16).vec_dot(count, &sum, 0, terms.data(), 0, ones.data(), 0, 1);
+      if (sum != kHead + static_cast<float>(count - 1)) f16_step_ = count;
+    }
   }
 
   ggml_backend_reg_t backend_ = nullptr;
   Traits traits_ = nullptr;
-  bool accumulates_in_f16_ = false;
+  int f16_step_ = 0;
 };
 
 }  // namespace matcheck::detail

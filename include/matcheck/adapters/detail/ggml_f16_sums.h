@@ -2,7 +2,7 @@
 
 // For a few queries, ggml's attention adds the values one by one in f16, and each thread takes a
 // part of the keys. A bound for any order of such sums is as large as the output, so this repeats
-// that order.
+// that order. With AVX512-FP16, the scores of wide heads and their weights are in f16 too.
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -56,6 +56,8 @@ class GgmlF16Sums {
 
   /// Whether a finding that allowed for f32 sums is also beyond all that these sums can lose.
   bool confirms(const GgmlAttention& flash, const Finding& finding) {
+    // The bound on the roundings leaves out those of scores and weights.
+    if (narrow_part_of(flash.key.ne[0]) + narrow_part_of(flash.value.ne[0]) > 0) return false;
     const DefaultFloatEnvironment environment;
     score(flash, {finding.index[0], finding.index[1], finding.index[2]});
     for (std::int64_t parts = 1; parts <= most_parts(flash); ++parts) {
@@ -66,6 +68,9 @@ class GgmlF16Sums {
     }
     return true;
   }
+
+  /// As GgmlCpu has it.
+  std::int64_t f16_step = 0;
 
  private:
   using Half = std::uint16_t;
@@ -102,6 +107,10 @@ class GgmlF16Sums {
   [[nodiscard]] const Half* first_row_of(const GgmlAttention& flash,
                                          const ggml_tensor& cache) const {
     return row_of<Half>(cache, 0, place_.head / (flash.query.ne[2] / cache.ne[2]), place_.sequence);
+  }
+
+  [[nodiscard]] std::int64_t narrow_part_of(std::int64_t width) const noexcept {
+    return f16_step == 0 ? 0 : width / f16_step * f16_step;
   }
 
   /// The node does not tell how many threads there were.
@@ -147,6 +156,25 @@ class GgmlF16Sums {
     return _mm256_and_ps(x, _mm256_castsi256_ps(_mm256_set1_epi32(0x7fff'ffff)));
   }
 
+  /// Each lane of a step has its own sum. Then their upper half is added to the lower, repeatedly.
+  [[gnu::target("avx2,fma,f16c")]] float narrow_dot(const Half* key, std::int64_t count) {
+    lanes_.assign(static_cast<std::size_t>(f16_step), 0);
+    float* const lanes = lanes_.data();
+    for (std::int64_t i = 0; i < count; i += kLanes) {
+      float* const sums = lanes + (i & (f16_step - 1));
+      const __m256 query = _mm256_loadu_ps(query_.data() + i);
+      _mm256_storeu_ps(sums, rounded(_mm256_fmadd_ps(load(key + i), query, _mm256_loadu_ps(sums))));
+    }
+    for (std::int64_t half = f16_step / 2; half >= kLanes; half /= 2) {
+      for (float* sums = lanes; sums < lanes + half; sums += kLanes)
+        _mm256_storeu_ps(sums, rounded(_mm256_loadu_ps(sums) + _mm256_loadu_ps(sums + half)));
+    }
+    __m256 sum = _mm256_loadu_ps(lanes);
+    sum = rounded(sum + _mm256_permute2f128_ps(sum, sum, 1));
+    sum = rounded(sum + _mm256_permute_ps(sum, _MM_SHUFFLE(1, 0, 3, 2)));
+    return rounded(sum + _mm256_movehdup_ps(sum))[0];
+  }
+
   /// Lists the row's visible keys.
   [[gnu::target("avx2,fma,f16c")]] void score(const GgmlAttention& flash, Place place) {
     constexpr Half kMinusInfinity = 0xfc00;
@@ -162,24 +190,25 @@ class GgmlF16Sums {
     const auto softcap = static_cast<float>(flash.softcap());
     const float scale = static_cast<float>(flash.scale()) / (softcap != 0 ? softcap : 1);
     const Half* key = first_row_of(flash, flash.key);
+    const std::int64_t narrow = narrow_part_of(width);
     keys_.clear();
     for (std::int64_t position = 0; position < flash.key.ne[1];
          ++position, key += flash.key.nb[1] / sizeof(Half)) {
       if (mask != nullptr && mask[position] == kMinusInfinity) continue;
       __m256 lanes = _mm256_setzero_ps();
-      for (std::int64_t i = 0; i < width; i += kLanes)
+      for (std::int64_t i = narrow; i < width; i += kLanes)
         lanes = _mm256_fmadd_ps(load(key + i), _mm256_loadu_ps(query_.data() + i), lanes);
       __m128 sum = _mm256_castps256_ps128(lanes) + _mm256_extractf128_ps(lanes, 1);
       sum += _mm_movehl_ps(sum, sum);
-      float logit = (sum[0] + sum[1]) * scale;
+      float logit = (sum[0] + sum[1] + (narrow > 0 ? narrow_dot(key, narrow) : 0)) * scale;
       if (softcap != 0) logit = softcap * std::tanh(logit);
       keys_.push_back({position, logit + (mask != nullptr ? _cvtsh_ss(mask[position]) : 0)});
     }
   }
 
   /// One step of the kernel: the sums shrink if the key is the highest so far, and take its value.
-  [[gnu::target("avx2,fma,f16c")]] void add(const Half* values, float shrink,
-                                            float weight) noexcept {
+  [[gnu::target("avx2,fma,f16c")]] void add(const Half* values, float shrink, float weight,
+                                            std::size_t narrow) noexcept {
     const __m256 unit = _mm256_set1_ps(kUnit);
     const __m256 underflow = _mm256_set1_ps(kUnderflow);
     float* const sums = part_.value.data();
@@ -189,15 +218,17 @@ class GgmlF16Sums {
       __m256 sum = _mm256_loadu_ps(sums + i);
       __m256 peak = _mm256_loadu_ps(peaks + i);
       __m256 loss = _mm256_loadu_ps(losses + i);
+      const __m256 shrinks = _mm256_set1_ps(shrink);
+      const __m256 weights = _mm256_set1_ps(weight);
       // The kernel's sum and ours each lie within `loss` of the exact one.
       if (shrink != 1) {
-        sum = rounded(sum * shrink);
+        sum = rounded(sum * (i < narrow ? rounded(shrinks) : shrinks));
         peak *= shrink;
         loss *= shrink;
         loss += unit * (size_of(sum) + 2 * loss) + underflow;
       }
       const __m256 value = load(values + i);
-      sum = rounded(_mm256_fmadd_ps(value, _mm256_set1_ps(weight), sum));
+      sum = rounded(_mm256_fmadd_ps(value, i < narrow ? rounded(weights) : weights, sum));
       // A rounding never errs by more than the term that it drops.
       const __m256 size = size_of(sum);
       const __m256 term = size_of(value) * weight;
@@ -214,6 +245,7 @@ class GgmlF16Sums {
     const std::int64_t length = ceil_div(flash.key.ne[1], parts);
     const Half* const values = first_row_of(flash, flash.value);
     const auto step = static_cast<std::int64_t>(flash.value.nb[1] / sizeof(Half));
+    const auto narrow = static_cast<std::size_t>(narrow_part_of(flash.value.ne[0]));
     const bool has_sink = flash.sinks != nullptr;
     const float sink = has_sink ? static_cast<const float*>(flash.sinks->data)[place_.head] : 0;
     float highest = has_sink || keys_.empty() ? sink : keys_[0].score;
@@ -228,7 +260,7 @@ class GgmlF16Sums {
       for (; key != keys_.end() && key->position < end; ++key) {
         const bool is_top = key->score > top;
         const float factor = std::exp(-std::abs(key->score - top));
-        add(values + key->position * step, is_top ? factor : 1, is_top ? 1 : factor);
+        add(values + key->position * step, is_top ? factor : 1, is_top ? 1 : factor, narrow);
         weights = is_top ? weights * factor + 1 : weights + factor;
         top = std::max(top, key->score);
       }
@@ -249,6 +281,7 @@ class GgmlF16Sums {
   std::int64_t parts_ = 1;
   Place place_ = {};
   std::vector<float> query_;
+  std::vector<float> lanes_;
   std::vector<Key> keys_;
   Sums part_;
   Sums total_;
@@ -261,6 +294,7 @@ class GgmlF16Sums {
   static bool applies_to(const GgmlAttention&) noexcept { return false; }
   std::optional<Report> match(const GgmlAttention&, const VerifyOptions&) { return std::nullopt; }
   bool confirms(const GgmlAttention&, const Finding&) { return false; }
+  std::int64_t f16_step = 0;
 };
 
 #endif

@@ -113,7 +113,7 @@ class GgufFile {
 inline bool is_damaged(const ggml_tensor& loaded, const ggml_tensor& plain) {
   const std::size_t bytes = ggml_nbytes(&plain);
   if (is_on_host(loaded)) return std::memcmp(loaded.data, plain.data, bytes) != 0;
-  if (!lies_in(loaded, kGgmlRepackBuffer)) return false;
+  if (!keeps_values(loaded)) return false;
   const GgmlContext context = new_ggml_context(ggml_tensor_overhead());
   ggml_tensor* const fresh = ggml_dup_tensor(context.get(), &plain);
   const std::unique_ptr<ggml_backend_buffer, void (*)(ggml_backend_buffer_t)> buffer(
@@ -122,7 +122,9 @@ inline bool is_damaged(const ggml_tensor& loaded, const ggml_tensor& plain) {
       ggml_backend_buffer_free);
   if (!buffer) return false;
   ggml_backend_tensor_set(fresh, plain.data, 0, bytes);
-  return std::memcmp(loaded.data, fresh->data, bytes) != 0;
+  // AMX adds sums of its own to each tile.
+  return std::memcmp(loaded.data, fresh->data,
+                     ggml_backend_buffer_get_alloc_size(buffer.get(), fresh)) != 0;
 }
 
 }  // namespace matcheck::detail

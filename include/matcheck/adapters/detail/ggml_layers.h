@@ -194,11 +194,6 @@ class GgmlLayers {
     return by_address_.emplace(weights.data, Entry{stack, weights})->second;
   }
 
-  /// Other buffers belong to devices, or to kernels that quantise in ways of their own.
-  static bool keeps_values(const ggml_tensor& weights) noexcept {
-    return is_on_host(weights) || lies_in(weights, kGgmlRepackBuffer) || lies_in(weights, "AMX");
-  }
-
   GgmlStack* from_file(const ggml_tensor& weights) {
     if (weights.view_src != nullptr || !keeps_values(weights)) return nullptr;
     const GgufFiles files = files_of ? files_of(weights) : files_;

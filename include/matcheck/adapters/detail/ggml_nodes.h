@@ -197,7 +197,10 @@ class GgmlNodes {
     }
     TakenCall call(monitor, slice->layer, stack.layer, context);
     const ggml_tensor& weights = *node_->src[0];
-    const ggml_type type = cpu.traits(weights.type).vec_dot_type;
+    // The AMX buffer's f16 kernel converts nothing, and sums in f32.
+    const ggml_type type = weights.type == GGML_TYPE_F16 && lies_in(weights, kGgmlAmxBuffer)
+                               ? GGML_TYPE_F32
+                               : cpu.traits(weights.type).vec_dot_type;
     const bool is_in_fours = type == GGML_TYPE_Q8_K && lies_in(weights, kGgmlRepackBuffer);
     // Only the CPU backend reads repacked weights, but not every build has the kernels for x86.
     const std::array<GgmlConversion, 2> conversions = {
@@ -253,7 +256,8 @@ class GgmlNodes {
     const GgmlAttention flash(*node_);
     TakenCall call(monitor, taken_->layer, taken_->layer, context);
     if (!cpu.is_found()) cpu = GgmlCpu::of_this_program();
-    const bool is_known_order = GgmlF16Sums::applies_to(flash) && !cpu.accumulates_in_f16();
+    const bool is_known_order = GgmlF16Sums::applies_to(flash);
+    f16_sums_.f16_step = cpu.f16_step();
     const auto has_f16_sums = [&] {
       const std::optional<Report> pass = f16_sums_.match(flash, call.options());
       if (pass) call.conclude(*pass, flash.multiply_adds());

@@ -64,6 +64,7 @@ struct GgmlRows {
 };
 
 inline constexpr std::string_view kGgmlRepackBuffer = "CPU_REPACK";
+inline constexpr std::string_view kGgmlAmxBuffer = "AMX";
 
 inline bool is_on_host(const ggml_tensor& tensor) noexcept {
   return tensor.buffer == nullptr || ggml_backend_buffer_is_host(tensor.buffer);
@@ -71,6 +72,12 @@ inline bool is_on_host(const ggml_tensor& tensor) noexcept {
 
 inline bool lies_in(const ggml_tensor& tensor, std::string_view buffer) noexcept {
   return tensor.buffer != nullptr && buffer == ggml_backend_buffer_name(tensor.buffer);
+}
+
+/// Other buffers belong to devices, or to kernels that quantise in ways of their own.
+inline bool keeps_values(const ggml_tensor& weights) noexcept {
+  return is_on_host(weights) || lies_in(weights, kGgmlRepackBuffer) ||
+         lies_in(weights, kGgmlAmxBuffer);
 }
 
 inline bool has_same_layout(const ggml_tensor& left, const ggml_tensor& right) noexcept {

@@ -101,6 +101,7 @@ struct gguf_init_params {
   F(ggml_backend_alloc_ctx_tensors_from_buft, ggml_backend_buffer_t, ggml_context*,                \
     ggml_backend_buffer_type_t)                                                                    \
   F(ggml_backend_buffer_free, void, ggml_backend_buffer_t)                                         \
+  F(ggml_backend_buffer_get_alloc_size, std::size_t, ggml_backend_buffer_t, const ggml_tensor*)    \
   F(ggml_backend_buffer_get_type, ggml_backend_buffer_type_t, ggml_backend_buffer_t)               \
   F(ggml_backend_buffer_get_usage, int, ggml_backend_buffer_t)                                     \
   F(ggml_backend_buffer_is_host, bool, ggml_backend_buffer_t)                                      \
