@@ -206,6 +206,29 @@ def test_sampling_leaves_the_coverage_and_the_count_of_calls(model, x, mode, opt
     assert f"{2 * checked} of 80 calls checked" in str(watched)
 
 
+@pytest.mark.parametrize(
+    ("outputs", "dtype", "options", "groups"),
+    [
+        (576, torch.float32, {}, 1),
+        (4096, torch.float32, {}, 8),
+        (576, torch.bfloat16, {}, 8),
+        (576, torch.float32, {"groups": 16}, 16),
+    ],
+)
+def test_a_narrow_layer_has_as_few_checksums_as_keep_it_sharp(outputs, dtype, options, groups):
+    layer = nn.Linear(576, outputs, dtype=dtype)
+    size = 0.002 if dtype == torch.float32 else 1
+
+    def plant(_, __, y):
+        y[0, 5] += size * y.square().mean().sqrt()
+
+    with watch(layer, **options) as watched, torch.no_grad():
+        layer.register_forward_hook(plant, prepend=True)
+        for _ in range(20):
+            layer(torch.randn(1, 576, dtype=dtype))
+    assert [failure.report.groups for failure in watched.failures] == [groups] * 20
+
+
 def test_probes_take_turns(model, x):
     with watch(model, probes=3, seed=7) as watched, torch.no_grad():
         model[2].weight.data[0, 0] += 1

@@ -120,6 +120,14 @@ MATCHECK_API void MonitorAccess::count(Monitor& monitor, Layer layer, const Repo
   monitor.state_->count(*layer.detail_state, report);
 }
 
+MATCHECK_API void MonitorAccess::charge(Monitor& monitor, Layer layer, double seconds) {
+  monitor.state_->charge(*layer.detail_state, monitor.state_->now() - seconds);
+}
+
+MATCHECK_API bool MonitorAccess::follows_failure(const Monitor& monitor) noexcept {
+  return monitor.state_->forced_checks > 0;
+}
+
 MATCHECK_API void MonitorAccess::skip(Monitor& monitor, Layer layer, std::int64_t calls) noexcept {
   if (owns(*monitor.state_, layer))
     layer.detail_state->skipped.fetch_add(calls, std::memory_order_relaxed);

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "matcheck/runtime/detail/monitor_access.h"
-#include "matcheck/runtime/detail/monitor_state.h"
 
 namespace matcheck::python {
 
@@ -26,7 +25,9 @@ class StepSampler {
     Step& step = current();
     step.sampler = nullptr;
     const MonitorOptions& options = monitor_.options();
-    if ((options.rate == 1 && !options.overhead_budget) || follows_failure()) return true;
+    const bool samples = options.rate < 1 || options.overhead_budget;
+    if (!samples || (!usual_calls_.empty() && detail::MonitorAccess::follows_failure(monitor_)))
+      return true;
     const bool is_taken = detail::MonitorAccess::takes_call(steps_, step_);
     if (!is_taken && !usual_calls_.empty()) {
       for (const Layer layer : usual_calls_) detail::MonitorAccess::skip(monitor_, layer);
@@ -49,8 +50,7 @@ class StepSampler {
     usual_calls_ = std::move(step.calls);
     // The way through the dispatcher cannot be timed, and takes up to three times as long as the
     // checks.
-    const detail::MonitorState& state = *step_.detail_state->monitor;
-    state.charge(*step_.detail_state, state.now() - 4 * (seconds - step.seconds_before));
+    detail::MonitorAccess::charge(steps_, step_, 4 * (seconds - step.seconds_before));
   }
 
   /// Samples a call, and counts it if it is skipped.
@@ -76,10 +76,6 @@ class StepSampler {
   static Step& current() {
     thread_local Step step;
     return step;
-  }
-
-  [[nodiscard]] bool follows_failure() const {
-    return !usual_calls_.empty() && usual_calls_.front().detail_state->monitor->forced_checks > 0;
   }
 
   Monitor& monitor_;

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "matcheck/runtime/detail/monitor_state.h"
 #include "python/bindings/copied_calls.h"
 #include "python/bindings/interrupt.h"
 #include "python/bindings/keywords.h"
@@ -106,7 +107,8 @@ class Watcher {
   /// Samples a call, and checks it now or later.
   void check_known(KnownCall call) {
     SingleQueries::last_product() = call.weights->layer.detail_state;
-    if (!takes(call.weights->layer, work_of(call.input, call.output), true)) return;
+    const double work = detail::multiply_adds(call.input.shape, call.output.shape);
+    if (!takes(call.weights->layer, work, true)) return;
     if (waiting_watcher() != this || is_draining_ || copies_.is_full() || !Copies::can_copy(call)) {
       check_copies();
       timed([&] { check_now(call); });
@@ -193,12 +195,6 @@ class Watcher {
     return context;
   }
 
-  static double work_of(const TensorView& input, const TensorView& output) {
-    auto work = static_cast<double>(input.shape[input.shape.rank() - 1]);
-    for (const std::int64_t extent : output.shape) work *= static_cast<double>(extent);
-    return work;
-  }
-
   /// Each entry keeps its weights alive, so no other tensor gets their address.
   std::unordered_map<Key, std::shared_ptr<KnownWeights>, AddressHash> known_;
   Copies copies_;
@@ -228,17 +224,18 @@ inline void bind_watcher(nb::module_& module) {
       .def_prop_ro("seed", [](const Watcher& self) { return self.monitor.options().verify.seed; })
       .def("add",
            [](Watcher& self, std::string_view name) { return value_of(self.monitor.add(name)); })
+      .def("groups_for",
+           [](const Watcher& self, std::int64_t columns, const View& weights) {
+             return Access::groups_for(self.monitor, columns, weights.tensor.dtype);
+           })
       .def("begin_step", &Watcher::begin_step)
       .def("end_step", &Watcher::end_step)
       .def("check_copies", &Watcher::check_copies)
       .def("is_turn_of_single_query",
            [](Watcher& self, Layer layer) { return self.single_queries.take_turn(layer); })
       .def("takes", &Watcher::takes)
-      .def("charge",
-           [](const Watcher&, Layer layer, double seconds) {
-             const detail::MonitorState& state = *layer.detail_state->monitor;
-             state.charge(*layer.detail_state, state.now() - seconds);
-           })
+      .def("charge", [](Watcher& self, Layer layer,
+                        double seconds) { Access::charge(self.monitor, layer, seconds); })
       .def("leave_unchecked",
            [](Watcher& self, Layer layer, double work, std::string_view reason) {
              self.monitor.count_work(layer, work, reason);

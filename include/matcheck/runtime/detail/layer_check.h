@@ -51,7 +51,7 @@ inline Call call_of(const Operation& operation, const PreparedWeights& weights) 
 }
 
 inline double work_of(const Operand& input, const TensorView& output) noexcept {
-  return multiply_adds(call_of(input, weights_of_nothing(), std::nullopt), output.shape);
+  return multiply_adds(input.detail_state().tensor.shape, output.shape);
 }
 
 inline VerifyOptions options_of(const LayerState& layer,

@@ -31,9 +31,14 @@ struct MonitorAccess {
   /// can say what is wrong.
   static bool takes_call(Monitor& monitor, Layer layer);
   static void skip(Monitor& monitor, Layer layer, std::int64_t calls = 1) noexcept;
-  /// Counts a taken call that the integration has judged itself. Requires one of the Monitor's
-  /// layers.
+  /// Whether calls are being checked because one has failed, whatever the sampling.
+  static bool follows_failure(const Monitor& monitor) noexcept;
+
+  /// Counts a taken call that the integration has judged itself. This and `charge` require one of
+  /// the Monitor's layers.
   static void count(Monitor& monitor, Layer layer, const Report& report);
+  /// Books time that the integration has just spent, also against the budget.
+  static void charge(Monitor& monitor, Layer layer, double seconds);
 
   /// The Monitor's own arithmetic wins over `usual_arithmetic`.
   static Inspection check_taken(Monitor& monitor, Layer layer, const Operation& operation,

@@ -16,6 +16,11 @@ inline double extent_product(const Shape& shape, int first, int end) noexcept {
   return product;
 }
 
+/// Of a plain product with this first factor.
+inline double multiply_adds(const Shape& a, const Shape& output) noexcept {
+  return extent_product(output, 0, output.rank()) * extent_product(a, a.rank() - 1, a.rank());
+}
+
 /// Masks, padding and unused rows of grouped_mm take nothing away.
 inline double multiply_adds(const Call& call, const Shape& output) noexcept {
   const auto all = [](const Shape& shape) { return extent_product(shape, 0, shape.rank()); };
@@ -30,7 +35,7 @@ inline double multiply_adds(const Call& call, const Shape& output) noexcept {
   }
   if (call.kind == OperationKind::kConvolution)
     return all(call.details->convolution.transposed ? a : output) * extent_product(b, 1, b.rank());
-  return all(output) * from_end(a, 1);
+  return multiply_adds(a, output);
 }
 
 inline double multiply_adds(const Operation& operation, const Shape& output) noexcept {

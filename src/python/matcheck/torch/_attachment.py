@@ -13,7 +13,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from matcheck import _core
-from matcheck.torch import _hooks, _interception, _shortcuts
+from matcheck.torch import _hooks, _interception, _kernels, _shortcuts
 from matcheck.torch._interception import intercept_in_this_thread, outside_dynamo, unseen
 from matcheck.torch._observer import Observer
 
@@ -157,7 +157,7 @@ def attach(observer: Observer) -> None:
     """The observer's `cleanup` undoes it."""
     model, cleanup = observer.model, observer.cleanup
     with _Shared.lock:
-        _interception.register_kernels()
+        _kernels.register_kernels()
         _interception.set_observers([*_observers(), observer])
         cleanup.callback(_detach, observer)
         if len(_interception.observers) == 1:

@@ -32,7 +32,7 @@ class Product(NamedTuple):
         return self.operation.b if self.unpack is None else self.unpack()
 
 
-def _always(*_: object, **__: object) -> None:
+def _no_obstacle(*_: object, **__: object) -> None:
     return None
 
 
@@ -45,7 +45,7 @@ class Operator:
     products: Callable[..., Iterator[Product]] | None = None
     weights_at: int | None = None
     """The argument that may be a parameter."""
-    obstacle: Callable[..., str | None] = _always
+    obstacle: Callable[..., str | None] = _no_obstacle
     """Why this call has no check."""
     adds_to_first: bool = False
     takes_integers: bool = False

@@ -15,6 +15,7 @@ from matcheck._convolution import Convolution
 from matcheck._operations import Factor, Operation
 from matcheck._options import ConvolutionOptions, MonitorOptions, PrepareOptions
 from matcheck._prepared import PreparedWeights
+from matcheck._tensors import view
 from matcheck.torch._operators import Product
 from matcheck.torch._sites import Site
 
@@ -124,6 +125,7 @@ class Weights:
         ]
         cleanup.callback(self._unhook)
         self._on_forget = watcher.forget_known
+        self._groups_for = watcher.groups_for
         self._by_storage: dict[int, list[Stored]] = {}
         self._by_module: dict[int, list[tuple[int, Stored]]] = {}
 
@@ -216,12 +218,22 @@ class Weights:
         # Whatever is wrong with the weights, the unprepared check will say.
         with suppress(TypeError, ValueError):
             probes = [
-                PreparedWeights(factor, layout, row, x.copy()) for x in self._options_of_probes
+                PreparedWeights(factor, layout, row, x) for x in self._options(factor, layout)
             ]
             home.prepared[key] = Prepared(probes, factor if product.unpack else None, stamp)
             home.prepared_elements += tensors[0].numel()
             self._follow_gradients(home)
         return home.prepared.get(key)
+
+    def _options(self, factor: Factor, layout: bool | ConvolutionOptions) -> list[PrepareOptions]:
+        options = [x.copy() for x in self._options_of_probes]
+        is_plain = isinstance(factor, Tensor) and factor.is_cpu and factor.is_floating_point()
+        if is_plain and isinstance(layout, bool):
+            matrix: Any = factor
+            groups = self._groups_for(matrix.shape[0 if layout else -1], view("weight", matrix))
+            for each in options:
+                each["groups"] = groups
+        return options
 
     def take_fingerprint(self, stored: Stored) -> None:
         if stored.tensor.dim() > 1 and stored.tensor.element_size() in _INTEGERS_BY_SIZE:
