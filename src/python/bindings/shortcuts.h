@@ -4,9 +4,10 @@
 // for each token, and the weights have just emptied the caches, so Python would cost more than the
 // check. Whatever is unusual about a call sends it the general way. All of it requires the GIL.
 
-#include <nanobind/stl/pair.h>
+#include <nanobind/stl/array.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -17,6 +18,30 @@
 #include "python/bindings/watcher.h"
 
 namespace matcheck::python {
+
+/// c10's own functions for the thread's dispatch keys, and the keys that matter here.
+struct ThreadKeys {
+  using Key = std::uint16_t;
+
+  // NOLINTBEGIN(performance-no-int-to-ptr)
+  ThreadKeys(const std::array<std::uintptr_t, 3>& functions, const std::array<Key, 3>& keys)
+      : set_included(reinterpret_cast<void (*)(Key, bool)>(functions[0])),
+        is_included(reinterpret_cast<bool (*)(Key)>(functions[1])),
+        is_excluded(reinterpret_cast<bool (*)(Key)>(functions[2])),
+        ours(keys[0]),
+        python(keys[1]),
+        autocast(keys[2]) {}
+  // NOLINTEND(performance-no-int-to-ptr)
+
+  [[nodiscard]] bool has_mode_or_autocast() const {
+    return is_included(python) || !is_excluded(autocast);
+  }
+
+  void (*set_included)(Key, bool);
+  bool (*is_included)(Key);
+  bool (*is_excluded)(Key);
+  Key ours, python, autocast;
+};
 
 /// linear, mm, addmm, or the attention that follows one.
 struct KnownProduct {
@@ -59,9 +84,7 @@ struct KnownProduct {
   nb::object is_grad_enabled;
   nb::object read_precision;
   const DlpackExchange* tensors;
-  /// c10's own function for the thread's dispatch keys.
-  void (*set_key_included)(std::uint16_t key, bool is_included);
-  std::uint16_t our_key;
+  ThreadKeys keys;
 
  private:
   [[nodiscard]] std::optional<TensorView> argument(nb::handle args, int index) const {
@@ -90,9 +113,9 @@ struct KnownProduct {
   }
 
   [[nodiscard]] nb::object run(nb::handle args, nb::handle kwargs) const {
-    set_key_included(our_key, false);
+    keys.set_included(keys.ours, false);
     PyObject* const result = PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr());
-    set_key_included(our_key, true);
+    keys.set_included(keys.ours, true);
     return owned(result);
   }
 };
@@ -131,8 +154,7 @@ struct LinearShortcut {
   nb::object parameter_class;
   nb::object stock_forward;
   nb::object functional;
-  /// Each says whether something is on that could come between the module and the kernel.
-  std::vector<nb::object> intruders;
+  nb::object has_function_mode;
   std::vector<nb::dict> global_hooks;
 
  private:
@@ -148,8 +170,7 @@ struct LinearShortcut {
         field(names.forward) == nullptr &&
         attribute(module.type(), names.forward).is(stock_forward) &&
         attribute(functional, names.linear).is(product.function) &&
-        std::ranges::none_of(intruders,
-                             [](const nb::object& x) { return PyObject_IsTrue(x().ptr()) != 0; }) &&
+        !product.keys.has_mode_or_autocast() && has_function_mode().is(Py_False) &&
         call_method(input, names.is_neg).is(Py_False);
     // A parametrised or pruned tensor is not among the parameters.
     const nb::handle weight = PyDict_GetItem(field(names.parameters), names.weight);
@@ -164,12 +185,14 @@ inline void bind_shortcuts(nb::module_& module) {
   const nb::class_<KnownProduct> product_class(module, "KnownProduct");
   module.def("make_known_product", [](std::string_view kind, const nb::tuple& functions,
                                       const nb::capsule& exchange,
-                                      std::pair<std::uintptr_t, std::uint16_t> key_switch) {
-    return KnownProduct{
-        named<OperationKind>("the operation", kind), functions[0], functions[1], functions[2],
-        static_cast<const DlpackExchange*>(exchange.data("dlpack_exchange_api")),
-        // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        reinterpret_cast<void (*)(std::uint16_t, bool)>(key_switch.first), key_switch.second};
+                                      const std::array<std::uintptr_t, 3>& key_functions,
+                                      const std::array<ThreadKeys::Key, 3>& keys) {
+    return KnownProduct{named<OperationKind>("the operation", kind),
+                        functions[0],
+                        functions[1],
+                        functions[2],
+                        static_cast<const DlpackExchange*>(exchange.data("dlpack_exchange_api")),
+                        ThreadKeys(key_functions, keys)};
   });
   nb::class_<KernelShortcut>(module, "KernelShortcut")
       .def(nb::init<KnownProduct, std::size_t, nb::object>())
@@ -177,18 +200,12 @@ inline void bind_shortcuts(nb::module_& module) {
       .def("add_plain_keys", [](KernelShortcut& self, std::uint64_t keys) {
         if (std::ranges::count(self.plain_keys, keys) == 0) self.plain_keys.push_back(keys);
       });
-  module.def("make_linear_shortcut",
-             [](const KnownProduct& product, const nb::tuple& stock,
-                std::vector<nb::object> intruders, std::vector<nb::dict> global_hooks) {
-               const LinearShortcut shortcut = {product,
-                                                stock[0],
-                                                stock[1],
-                                                stock[2],
-                                                stock[3],
-                                                std::move(intruders),
-                                                std::move(global_hooks)};
-               return nb::cpp_function(shortcut, nb::is_method());
-             });
+  module.def("make_linear_shortcut", [](const KnownProduct& product, const nb::tuple& stock,
+                                        std::vector<nb::dict> global_hooks) {
+    const LinearShortcut shortcut = {
+        product, stock[0], stock[1], stock[2], stock[3], stock[4], std::move(global_hooks)};
+    return nb::cpp_function(shortcut, nb::is_method());
+  });
   module.def(
       "set_sole_watcher",
       [](nb::handle watcher) {

@@ -125,12 +125,16 @@ def set_sole_watcher(watcher: Watcher | None) -> None: ...
 def shortcuts_taken() -> int: ...
 def stop_skipping() -> None: ...
 def make_known_product(
-    kind: str, functions: tuple[object, ...], exchange: object, key_switch: tuple[int, int], /
+    kind: str,
+    functions: tuple[object, ...],
+    exchange: object,
+    key_functions: list[int],
+    keys: list[int],
+    /,
 ) -> KnownProduct: ...
 def make_linear_shortcut(
     product: KnownProduct,
     stock: tuple[object, ...],
-    intruders: list[object],
     hooks: list[object],
     /,
 ) -> object: ...

@@ -12,7 +12,11 @@ from matcheck.torch._operators import Operator
 
 _C: Any = torch._C
 _CPU_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
-_SET_KEY_INCLUDED = "_ZN3c104impl29tls_set_dispatch_key_includedENS_11DispatchKeyEb"
+_KEY_FUNCTIONS = (
+    "_ZN3c104impl29tls_set_dispatch_key_includedENS_11DispatchKeyEb",
+    "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
+    "_ZN3c104impl28tls_is_dispatch_key_excludedENS_11DispatchKeyE",
+)
 
 _EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 EXIST = type(_EXCHANGE).__name__ == "PyCapsule"
@@ -28,9 +32,11 @@ def precision_reader() -> Any:
 def _known_product(kind: str, key: Any) -> _core.KnownProduct:
     name = _CPU_ATTENTION if kind == "attention" else kind
     function = _C._nn.linear if kind == "linear" else getattr(torch, name)
-    switch = ctypes.cast(ctypes.CDLL(_C.__file__)[_SET_KEY_INCLUDED], ctypes.c_void_p)
+    library = ctypes.CDLL(_C.__file__)
+    addresses = [ctypes.cast(library[x], ctypes.c_void_p).value or 0 for x in _KEY_FUNCTIONS]
+    keys = [int(x) for x in (key, _C.DispatchKey.Python, _C.DispatchKey.AutocastCPU)]
     functions = function, torch.is_grad_enabled, precision_reader()
-    return _core.make_known_product(kind, functions, _EXCHANGE, (switch.value or 0, int(key)))
+    return _core.make_known_product(kind, functions, _EXCHANGE, addresses, keys)
 
 
 def for_kernel(
@@ -51,11 +57,6 @@ def for_linear_layers(key: object) -> object:
     if not EXIST or forward.__code__.co_qualname != "Linear.forward":
         return None
     modules: Any = nn.modules.module
-    stock = Tensor, nn.Parameter, forward, nn.functional
-    intruders = [
-        _C._is_any_autocast_enabled,
-        _C._len_torch_dispatch_stack,
-        _C._is_torch_function_mode_enabled,
-    ]
+    stock = Tensor, nn.Parameter, forward, nn.functional, _C._is_torch_function_mode_enabled
     hooks = [modules._global_forward_pre_hooks, modules._global_forward_hooks]
-    return _core.make_linear_shortcut(_known_product("linear", key), stock, intruders, hooks)
+    return _core.make_linear_shortcut(_known_product("linear", key), stock, hooks)
