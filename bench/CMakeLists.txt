@@ -11,7 +11,8 @@ add_executable(matcheck_bench speed/decode.cpp speed/hard_inputs.cpp speed/main.
                               speed/overhead.cpp speed/scaling.cpp speed/streaming.cpp)
 target_link_libraries(matcheck_bench PRIVATE benchmark::benchmark matcheck_rivals)
 
-add_executable(matcheck_study study/alarms.cpp study/detection.cpp study/limits.cpp study/main.cpp)
+add_executable(matcheck_study study/alarms.cpp study/causes.cpp study/detection.cpp study/limits.cpp
+                              study/main.cpp)
 target_link_libraries(matcheck_study PRIVATE fmt::fmt-header-only matcheck_rivals)
 
 add_executable(matcheck_small_call speed/small_call.cpp)

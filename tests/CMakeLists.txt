@@ -62,6 +62,7 @@ add_library(
   verify/prepared_weights_test.cpp
   verify/quantized_test.cpp
   verify/report_test.cpp
+  verify/rounded_inputs_test.cpp
   verify/sensitivity_test.cpp
   verify/shortcuts_test.cpp
   verify/stated_limit_test.cpp

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "study.h"
+#include "support/lookalikes.h"
 
 namespace matcheck::test {
 namespace {
@@ -84,7 +85,15 @@ Alarms count_alarms(const Job& job, std::uint64_t seed) {
     const TensorView b = columns_of(inputs.b, product * width, width);
     const TensorView part = columns_of(c, product * width, width);
     const Operand weights = product % 2 == 0 ? Operand(*prepare_mm(b, {.seed = seed})) : b;
-    const Report report = verify(mm(a, weights), part, options, context);
+    Report report = verify(mm(a, weights), part, options, context);
+    if (report.ok() && job.dtype == DType::kF32) {
+      // Only here is the test for rounded inputs on. It looks at a sample, so 64 rows are enough.
+      VerifyOptions exhaustive = options;
+      exhaustive.depth = Depth::kExhaustive;
+      exhaustive.row_share = std::min(1.0, 64 / static_cast<double>(rows));
+      const Report closer = verify(mm(a, b), part, exhaustive, context);
+      if (!closer.ok()) report = closer;
+    }
     if (!report.ok()) {
       fmt::print(stderr, "{} {} K = {}: {}\n", name_of(job.data), name_of(job.dtype), width,
                  to_string(report));
@@ -121,6 +130,30 @@ std::vector<Job> list_jobs(bool is_quick) {
 }
 
 }  // namespace
+
+bool study_exhaustive_alarms(const StudyPlan& plan) {
+  const Table table(plan, "exhaustive_alarms",
+                    "Correct f32 products made to look like rounded inputs, checked exhaustively",
+                    {"K", "products", "false failures"});
+  int all = 0;
+  Random random(9);
+  for (const auto& [depth, count] :
+       {std::pair<Index, int>(128, 10'000), {1024, 4000}, {8192, 800}, {65536, 100}}) {
+    const int products = plan.is_quick ? count / 1000 : count;
+    int failures = 0;
+    for (int product = 0; product < products; ++product) {
+      const Lookalike x = make_lookalike(depth, random);
+      const Report report = verify(x.inputs.operation(), x.c.view(),
+                                   {.arithmetic = x.arithmetic, .depth = Depth::kExhaustive});
+      if (report.ok()) continue;
+      ++failures;
+      fmt::print(stderr, "{}: {}\n", x.description, to_string(report));
+    }
+    table.add(depth, products, failures);
+    all += failures;
+  }
+  return all == 0;
+}
 
 bool study_alarms(const StudyPlan& plan) {
   const std::vector<Job> jobs = list_jobs(plan.is_quick);

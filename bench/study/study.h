@@ -1,7 +1,7 @@
 #pragma once
 
-// A seeded study of matcheck, the torch_npu rule and V-ABFT on the same data. Nothing is timed, so
-// the figures depend on the machine only through its kernels' rounding.
+// A seeded study of matcheck, the torch_npu rule and V-ABFT on the same data. Its counts depend on
+// the machine only through its kernels' rounding.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -68,8 +68,9 @@ inline std::int64_t torch_npu_flags(const TensorView& a, const TensorView& b, co
   return torch_npu_checksum(a, b, c, [](const MutableView&) {}).flagged_rows;
 }
 
-/// These two return whether matcheck kept its promise.
+/// These three return whether matcheck kept its promise.
 bool study_alarms(const StudyPlan& plan);
+bool study_exhaustive_alarms(const StudyPlan& plan);
 bool study_stated_limits(const StudyPlan& plan);
 void study_error_sizes(const StudyPlan& plan);
 void study_bit_flips(const StudyPlan& plan);
@@ -77,5 +78,9 @@ void study_fault_kinds(const StudyPlan& plan);
 void study_promises(const StudyPlan& plan);
 void study_column_swaps(const StudyPlan& plan);
 void study_tf32_reach(const StudyPlan& plan);
+void study_rounded_inputs(const StudyPlan& plan);
+void study_causes(const StudyPlan& plan);
+/// The only part that is timed. It runs only if it is asked for.
+void study_diagnosis_cost(const StudyPlan& plan);
 
 }  // namespace matcheck::test

@@ -75,7 +75,12 @@ enum matcheck_status_code {
   MATCHECK_DEVICE_ERROR
 };
 
-enum matcheck_finding_kind { MATCHECK_ELEMENT, MATCHECK_CHECKSUM, MATCHECK_OPERAND_CHANGED };
+enum matcheck_finding_kind {
+  MATCHECK_ELEMENT,
+  MATCHECK_CHECKSUM,
+  MATCHECK_OPERAND_CHANGED,
+  MATCHECK_ROUNDED_INPUTS
+};
 
 /* Scratch memory, for one thread at a time. With one, a passing check allocates nothing. */
 typedef struct matcheck_context matcheck_context;
@@ -256,6 +261,23 @@ typedef struct matcheck_report {
 #define MATCHECK_REPORT_INIT \
   { sizeof(matcheck_report), MATCHECK_ERROR, 0, 0, {{0, 0, {0}, 0, 0, 0}}, 0, 0, 0, 0, 0, {0}, 0 }
 
+/* The names have static storage. They are empty for what is not known, and never null. */
+typedef struct matcheck_diagnosis {
+  size_t struct_size;
+  /* As in Python and JSON, such as "truncated_output" and "tile". */
+  const char* cause;
+  const char* place;
+  /* For the cause "arithmetic": what `matcheck_options.arithmetic` takes to allow it. */
+  const char* preset;
+  int64_t wrong_elements;
+  /* The cause, the count and a map of the errors. */
+  char text[2 * MATCHECK_MESSAGE_BYTES];
+} matcheck_diagnosis;
+#define MATCHECK_DIAGNOSIS_INIT                      \
+  {                                                  \
+    sizeof(matcheck_diagnosis), "", "", "", 0, { 0 } \
+  }
+
 /* What became of a monitor's call, besides the verdicts. */
 enum matcheck_outcome { MATCHECK_SKIPPED = 4, MATCHECK_QUEUED };
 enum matcheck_culprit {
@@ -347,6 +369,13 @@ void matcheck_weights_destroy(matcheck_weights* weights);
 matcheck_verdict matcheck_verify(const matcheck_operation* operation, const matcheck_tensor* output,
                                  const matcheck_options* options, matcheck_context* context,
                                  matcheck_report* report);
+
+/* Verifies a plain product or attention as above and, if it fails, looks for the cause by replaying
+ * mistakes. Without a failure, or for another operation, the diagnosis is empty. */
+matcheck_verdict matcheck_diagnose(const matcheck_operation* operation,
+                                   const matcheck_tensor* output, const matcheck_options* options,
+                                   matcheck_context* context, matcheck_diagnosis* diagnosis,
+                                   matcheck_report* report);
 
 /* Call it before a kernel that may overwrite its operands. On an error `*expectation` is null. */
 matcheck_verdict matcheck_expect(const matcheck_operation* operation,

@@ -24,7 +24,7 @@ static_assert(MATCHECK_SILU == static_cast<int>(Activation::kSilu));
 static_assert(MATCHECK_ASCEND == static_cast<int>(DeviceKind::kAscend));
 static_assert(MATCHECK_ERROR == static_cast<int>(Verdict::kError));
 static_assert(MATCHECK_DEVICE_ERROR == static_cast<int>(StatusCode::kDeviceError));
-static_assert(MATCHECK_OPERAND_CHANGED == static_cast<int>(FindingKind::kOperandChanged));
+static_assert(MATCHECK_ROUNDED_INPUTS == static_cast<int>(FindingKind::kRoundedInputs));
 static_assert(MATCHECK_MAX_RANK == kMaxRank && MATCHECK_MAX_FINDINGS == Findings::kCapacity);
 
 /// Where a struct ended in the release that brought it. The later fields are 0 by default.

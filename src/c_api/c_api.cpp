@@ -6,6 +6,8 @@
 #include "c_api/arguments.h"
 #include "matcheck/args/check_args.h"
 #include "matcheck/compare/asum.h"
+#include "matcheck/runtime/detail/names.h"
+#include "matcheck/verify/diagnosis.h"
 
 namespace mc = matcheck;
 using mc::detail::answer;
@@ -25,6 +27,20 @@ template <class Check>
 auto with_output(const mc::Operand& output, const Check& check) noexcept {
   const mc::detail::OperandState& state = output.detail_state();
   return state.quantized ? check(mc::QuantizedView(*state.quantized)) : check(state.tensor);
+}
+
+/// The names are literals, and so end in a null.
+template <class Enum>
+const char* name_if_known(Enum value) noexcept {
+  return value == Enum{} ? "" : mc::detail::kNames<Enum>[static_cast<std::size_t>(value)].data();
+}
+
+void enter(const mc::Diagnosis& found, matcheck_diagnosis& diagnosis) {
+  diagnosis.cause = name_if_known(found.cause);
+  diagnosis.place = name_if_known(found.place);
+  diagnosis.preset = found.preset.empty() ? "" : found.preset.data();
+  diagnosis.wrong_elements = found.wrong_elements;
+  to_string(found).copy(diagnosis.text, sizeof(diagnosis.text) - 1);
 }
 
 }  // namespace
@@ -83,6 +99,31 @@ matcheck_verdict matcheck_verify(const matcheck_operation* operation, const matc
     return verify(product, view, settings, BorrowedContext(context).get());
   };
   return answer(with_output(c, check), report);
+}
+
+matcheck_verdict matcheck_diagnose(const matcheck_operation* operation,
+                                   const matcheck_tensor* output, const matcheck_options* options,
+                                   matcheck_context* context, matcheck_diagnosis* diagnosis,
+                                   matcheck_report* report) {
+  if (diagnosis == nullptr || diagnosis->struct_size < sizeof(matcheck_diagnosis)) {
+    return answer({mc::StatusCode::kInvalidArgument,
+                   "matcheck_diagnose: diagnosis is null or too small; expected one from "
+                   "MATCHECK_DIAGNOSIS_INIT"},
+                  report);
+  }
+  *diagnosis = {diagnosis->struct_size, "", "", "", 0, {}};
+  CArguments arguments("matcheck_diagnose");
+  const mc::Operation product = arguments.operation(operation);
+  const mc::TensorView c = arguments.tensor("output", output);
+  const mc::VerifyOptions settings = arguments.options(options);
+  if (!arguments.status().ok()) return answer(arguments.status(), report);
+  BorrowedContext borrowed(context);
+  const mc::Report result = verify(product, c, settings, borrowed.get());
+  if (result.verdict != mc::Verdict::kFail) return answer(result, report);
+  const mc::Diagnosis found = diagnose(result, product, c, borrowed.get());
+  if (found.status.ok()) enter(found, *diagnosis);
+  const bool has_answer = found.status.ok() || found.status.code() == mc::StatusCode::kUnsupported;
+  return has_answer ? answer(result, report) : answer(found.status, report);
 }
 
 matcheck_verdict matcheck_expect(const matcheck_operation* operation,

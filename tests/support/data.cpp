@@ -20,10 +20,10 @@ Inputs make_inputs(DType dtype, Size size, Data data, Random& random, Layout a_l
   return inputs;
 }
 
-Inputs rounded_to_tf32(Inputs inputs) {
+Inputs rounded_to_tf32(Inputs inputs, bool truncates) {
   for (Tensor* factor : {&inputs.a, &inputs.b}) {
     factor->fill([&](Index row, Index column) {
-      return round_to(factor->get(row, column), DType::kF32, 11, false);
+      return round_to(factor->get(row, column), DType::kF32, 11, truncates);
     });
   }
   return inputs;

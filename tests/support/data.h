@@ -35,8 +35,8 @@ struct Inputs {
 Inputs make_inputs(DType dtype, Size size, Data data, Random& random,
                    Layout a_layout = Layout::kRowMajor, Layout b_layout = Layout::kRowMajor);
 
-/// The inputs as a TF32 kernel reads them, rounded to nearest.
-Inputs rounded_to_tf32(Inputs inputs);
+/// The inputs as a TF32 kernel reads them, rounded to nearest or cut.
+Inputs rounded_to_tf32(Inputs inputs, bool truncates = false);
 
 Tensor normal_tensor(DType dtype, Index rows, Index columns, Random& random, double scale = 1,
                      Layout layout = Layout::kRowMajor);

@@ -1,8 +1,11 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <string>
 #include <vector>
 
 #include "support/checks.h"
+#include "support/planted_causes.h"
 
 namespace matcheck::test {
 namespace {
@@ -113,6 +116,61 @@ TEST_P(Diagnoses, NameATransposedOperand) {
   EXPECT_THAT(of(misread), names(Place::kUnknown, Cause::kTransposedB));
 }
 
+TEST_P(Diagnoses, NamePermutedLines) {
+  const auto swapped = [](Index i) { return i / 4 == 1 || i / 4 == 2 ? i ^ 12 : i; };
+  const Diagnosis rows = of(Tensor(c).fill([&](Index i, Index j) { return c.get(swapped(i), j); }));
+  EXPECT_EQ(rows.cause, Cause::kPermutedRows);
+  EXPECT_THAT(of(Tensor(c).fill([&](Index i, Index j) { return c.get(i, j ^ 1); })),
+              names(Place::kUnknown, Cause::kPermutedColumns));
+  Inputs misread = inputs;
+  misread.b.fill([&](Index k, Index j) { return inputs.b.get(k, j < 64 ? j : j ^ 8); });
+  EXPECT_THAT(of(misread), names(Place::kTrailingColumns, Cause::kPermutedColumns));
+}
+
+TEST_P(Diagnoses, NameAWrongStride) {
+  Inputs misread = inputs;
+  misread.a.fill(
+      [&](Index i, Index k) { return inputs.a.get((24 * i + k) / 48, (24 * i + k) % 48); });
+  const Diagnosis halved = of(misread);
+  EXPECT_EQ(halved.cause, Cause::kWrongStride);
+  EXPECT_THAT(to_string(halved), has_all("left operand", "(48, 1) and was read with (24, 1)"));
+
+  // A view of half of each row, read as if it were contiguous.
+  misread.b.fill([&](Index k, Index j) { return k < 24 ? inputs.b.get(k, j) : 0; });
+  const Operation padded =
+      addmm(inputs.bias->view(), inputs.a.reshaped({48, 24}, {48, 1}), inputs.b.reshaped({24, 96}));
+  EXPECT_THAT(to_string(diagnosis_of(padded, multiply(misread, types.output).view())),
+              has_all("cause: a wrong stride", "(48, 1) and was read with (24, 1)"));
+
+  const Tensor turned =
+      Tensor(c).fill([&](Index i, Index j) { return c.get((96 * i + j) % 48, (96 * i + j) / 48); });
+  EXPECT_THAT(to_string(of(turned)), has_all("cause: a wrong stride", "written with (1, 48)"));
+}
+
+TEST_P(Diagnoses, NameABatchStrideOfZero) {
+  inputs.bias.reset();
+  Inputs misread = inputs;
+  misread.a.fill([&](Index i, Index k) { return inputs.a.get(i % 12, k); });
+  const Diagnosis diagnosis = diagnosis_of(matmul(inputs.a.reshaped({4, 12, 48}), inputs.b.view()),
+                                           multiply(misread, types.output).reshaped({4, 12, 96}));
+  EXPECT_THAT(to_string(diagnosis), has_all("cause: a wrong stride: every batch"));
+}
+
+TEST_P(Diagnoses, NameAMisreadBias) {
+  inputs.bias = normal_tensor(types.output, 48, 96, random, scale);
+  Inputs misread = inputs;
+  misread.bias->fill([&](Index, Index j) { return inputs.bias_at(0, j); });
+  const Diagnosis diagnosis = of(misread);
+  EXPECT_EQ(diagnosis.cause, Cause::kMisreadBias);
+  EXPECT_THAT(to_string(diagnosis), has_all("first row was added to every row"));
+  misread.bias->fill(
+      [&](Index i, Index j) { return inputs.bias_at(i, std::min<Index>(j + 1, 95)); });
+  EXPECT_THAT(to_string(of(misread)), has_all("column j got that of j+1"));
+  misread = inputs;
+  inputs.scalars.beta = 3;
+  EXPECT_THAT(to_string(of(misread)), has_all("not multiplied by beta"));
+}
+
 TEST_P(Diagnoses, NameAUniformScale) {
   const double factor = types.is_exact() ? -3 : 1.25;
   for (const double beta : {1.0, factor}) {
@@ -130,7 +188,8 @@ TEST_P(Diagnoses, SayNothingWithoutEvidence) {
   EXPECT_THAT(with_noise_in({{0, 5}, {48, 3}, {1, 32}}), says_nothing);
   EXPECT_THAT(with_noise_in({{3, 3}, {2, 2}, {30, 50}}), says_nothing);
   EXPECT_THAT(of(Tensor(c).fill_with(0)), says_nothing);
-  EXPECT_THAT(of(Tensor(c).fill([&](Index i, Index j) { return c.get(i, j ^ 1); })), says_nothing);
+  EXPECT_THAT(of(Tensor(c).fill([&](Index i, Index j) { return c.get(i == 9 ? 3 : i, j); })),
+              names(Place::kTile, Cause::kUnknown));
 
   // On constant data a dropped tail and a uniform scale give the same values.
   inputs = make_inputs(types.input, {48, 48, 96}, Data::kConstant, random);
@@ -152,9 +211,12 @@ TEST(DiagnosedArithmetic, IsThePresetThatTheKernelUsed) {
            {"reduced_split_k",
             DType::kBF16,
             {.order = Order::kSplitK, .ways = 4, .partials = DType::kBF16}},
+           {"bf16", DType::kF32, {.input_bits = 8}},
+           {"hf32", DType::kF32, {.input_bits = 12}},
+           {"bf16_accumulate", DType::kBF16, {.accumulator = DType::kBF16}},
            {"fp16_accumulate", DType::kF16, {.accumulator = DType::kF16}},
            {"tensor_core_fp8", DType::kF8E4M3FN, {.accumulator_bits = 14, .truncates = true}}}) {
-    for (const Index k : {64, 256}) {
+    for (const Index k : {64, 256, 1024}) {
       const Inputs inputs = make_inputs(input, {24, k, 40}, Data::kNormal, random);
       const Diagnosis diagnosis =
           diagnosis_of(inputs.operation(), multiply(inputs, DType::kF32, model).view());
@@ -162,6 +224,97 @@ TEST(DiagnosedArithmetic, IsThePresetThatTheKernelUsed) {
       EXPECT_EQ(diagnosis.preset, preset) << k;
     }
   }
+}
+
+/// The first line of the diagnosis.
+std::string cause_of(const Inputs& inputs, const Tensor& c) {
+  const std::string text = to_string(diagnosis_of(inputs.operation(), c.view()));
+  return text.substr(0, text.find('\n'));
+}
+
+Inputs constant_inputs(DType dtype, Size size, double a, double b) {
+  return {Tensor(dtype, size.m, size.k).fill_with(a), Tensor(dtype, size.k, size.n).fill_with(b)};
+}
+
+TEST(DiagnosedArithmetic, NamesTheWidthAndTheRoundingOfInputs) {
+  Random random(base_seed() + 61);
+  for (const Data data : {Data::kNormal, Data::kPositive}) {
+    const Inputs inputs = make_inputs(DType::kF32, {32, 1024, 32}, data, random);
+    EXPECT_THAT(cause_of(inputs, multiply_with_openblas(rounded_to_tf32(inputs), DType::kF32)),
+                has_all("cause: inputs rounded to 11 significant bits, to nearest", "\"tf32\""));
+    const ModelKernel cut = {.truncates = true, .input_bits = 11, .truncates_inputs = true};
+    EXPECT_THAT(cause_of(inputs, multiply(inputs, DType::kF32, cut)),
+                has_all("inputs rounded to 11 significant bits, toward zero"));
+    const Inputs one_side = {rounded_to_tf32(inputs, true).a, inputs.b};
+    EXPECT_THAT(cause_of(inputs, multiply(one_side, DType::kF32)), has_all("the left operand"));
+  }
+}
+
+TEST(DiagnosedArithmetic, NamesAnOutputThatWasCut) {
+  for (const Index side : {1, 16}) {
+    EXPECT_EQ(cause_of(constant_inputs(DType::kBF16, {side, 1, side}, 1.0625, 1.1171875),
+                       Tensor(DType::kBF16, side, side).fill_with(1.1796875)),
+              "cause: a truncated output: it was cut to bf16 instead of rounded");
+  }
+  Random random(base_seed() + 62);
+  const Inputs inputs = make_inputs(DType::kF32, {16, 64, 16}, Data::kNormal, random);
+  EXPECT_THAT(cause_of(inputs, multiply(inputs, DType::kF16).converted(DType::kF32)),
+              has_all("rounded to f16, to nearest, on its way to f32"));
+}
+
+TEST(DiagnosedArithmetic, NamesAnAccumulatorThatOverflowsOrIsStuck) {
+  EXPECT_THAT(cause_of(constant_inputs(DType::kF16, {8, 128, 8}, 50, 50),
+                       Tensor(DType::kF32, 8, 8).fill_with(kInfinity)),
+              has_all("cause: a narrow accumulator: the sum was kept in f16"));
+  for (const DType output : {DType::kBF16, DType::kF32}) {
+    EXPECT_THAT(cause_of(constant_inputs(DType::kBF16, {8, 1024, 8}, 1, 1),
+                         Tensor(output, 8, 8).fill_with(256)),
+                has_all("the sum was kept in bf16", "\"bf16_accumulate\""));
+  }
+  EXPECT_THAT(cause_of(constant_inputs(DType::kF16, {8, 128, 8}, 5, 5),
+                       Tensor(DType::kF32, 8, 8).fill_with(kInfinity)),
+              testing::StartsWith("64 of 64"));
+}
+
+TEST(DiagnosedArithmetic, NamesTheSumOfTwoRanksParts) {
+  Random random(base_seed() + 63);
+  const Inputs inputs = make_inputs(DType::kBF16, {16, 512, 64}, Data::kNormal, random);
+  const auto part = [&](Index rank) {
+    Inputs own = inputs;
+    own.a.fill([&](Index i, Index k) { return k / 256 == rank ? inputs.a.get(i, k) : 0; });
+    return multiply_with_openblas(own, DType::kBF16);
+  };
+  const Tensor first = part(0);
+  Tensor c = part(1);
+  c.fill([&](Index i, Index j) { return c.get(i, j) + first.get(i, j); });
+  EXPECT_THAT(cause_of(inputs, c), has_all("a sum of 2 parts, each rounded to bf16"));
+}
+
+TEST(DiagnosedArithmetic, NamesFlushedSubnormals) {
+  Random random(base_seed() + 64);
+  const Inputs inputs = {normal_tensor(DType::kF32, 16, 64, random, 3e-38),
+                         normal_tensor(DType::kF32, 64, 16, random, 1e6)};
+  EXPECT_THAT(cause_of(inputs, multiply(inputs, DType::kF32, {.flushes = true})),
+              has_all("\"flush_to_zero\""));
+}
+
+TEST(PlantedCauses, AreNamedRightlyAndNoiseNotAtAll) {
+  Random random(65);
+  std::array<int, 4> counts = {};
+  std::string misses;
+  for (const PlantedCause& planted : planted_causes()) {
+    int right = 0;
+    for (int index = 0; index < 12; ++index) {
+      const Naming naming = planted.plant_and_diagnose(random.pick(kVariedData), random);
+      ++counts.at(static_cast<std::size_t>(naming.outcome));
+      right += naming.outcome == Naming::Outcome::kRight ? 1 : 0;
+      if (naming.outcome > Naming::Outcome::kRight) misses += naming.text + "\n";
+    }
+    EXPECT_GE(right, 3) << planted.name;
+  }
+  const auto [unnoticed, right, unnamed, wrong] = counts;
+  EXPECT_GE(right, 0.95 * (right + unnamed + wrong)) << misses;
+  EXPECT_LT(wrong, 0.01 * (right + unnamed + wrong)) << misses;
 }
 
 TEST(DiagnosedArithmetic, IsNotBlamedForASmallLocalError) {

@@ -54,6 +54,30 @@ TEST_P(TensorCoreRecords, PassUnderTheirPresetAndFailWhenDamaged) {
   EXPECT_EQ(count, 5000);
 }
 
+TEST(TensorCoreRecordsOfFp8, AreNamedWhereTheyWereNotDeclared) {
+  constexpr Index kDepth = 32;
+  constexpr Index kProducts = 200;
+  std::ifstream file(std::filesystem::path(MATCHECK_TENSOR_CORE_RECORDS) / "h100_e4m3_k32.f32",
+                     std::ios::binary);
+  if (!file) GTEST_SKIP() << "no records; set the CMake variable MATCHECK_TENSOR_CORE_RECORDS";
+  Tensor records(DType::kF32, kProducts, 2 * kDepth + 2);
+  ASSERT_TRUE(file.read(records.data<char>(), std::ssize(records.bytes())));
+  const auto part = [&](DType dtype, Index first, Index count) {
+    return Tensor(dtype, kProducts, count).fill([&](Index i, Index j) {
+      return records.get(i, first + j);
+    });
+  };
+  const Tensor a = part(DType::kF8E4M3FN, 0, kDepth);
+  const Tensor b = part(DType::kF8E4M3FN, kDepth, kDepth);
+  const Tensor c = part(DType::kF32, 2 * kDepth, 1);
+  const Tensor d = part(DType::kF32, 2 * kDepth + 1, 1);
+  const Operation operation =
+      baddbmm(c.reshaped({kProducts, 1, 1}), a.reshaped({kProducts, 1, kDepth}),
+              b.reshaped({kProducts, kDepth, 1}));
+  const TensorView output = d.reshaped({kProducts, 1, 1});
+  EXPECT_EQ(diagnose(verify(operation, output), operation, output).preset, "tensor_core_fp8");
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Gpus, TensorCoreRecords,
     testing::Values(Recording{"a100_bf16_k8", DType::kBF16, 8, Arithmetic::tensor_core()},

@@ -25,8 +25,8 @@ MATCHECK_API Result<Arithmetic> parse_arithmetic(std::string_view text) noexcept
       for (const auto& known : kPresets)
         fmt::format_to(std::back_inserter(names), "{}, ", known.first);
       return detail::invalid(
-          "parse_arithmetic", "unknown preset {:?}; expected some of {}joined by +",
-          name.substr(0, kLongestEcho), std::string_view(names.data(), names.size()));
+          "parse_arithmetic", "unknown preset {:?}; expected some of these, joined by +: {}",
+          name.substr(0, kLongestEcho), std::string_view(names.data(), names.size() - 2));
     }
     total = total + preset->second;
     start = end + 1;

@@ -67,6 +67,7 @@ struct Arithmetic {
   }
   static constexpr Arithmetic reduced_split_k() noexcept { return {.reduced_partials = true}; }
   static constexpr Arithmetic fp16_accumulate() noexcept { return {.accumulator = DType::kF16}; }
+  static constexpr Arithmetic bf16_accumulate() noexcept { return {.accumulator = DType::kBF16}; }
   /// Eager attention.
   static constexpr Arithmetic rounded_scores() noexcept { return {.rounds_scores = true}; }
   /// PyTorch's transposed convolution in 16 bits.
@@ -123,7 +124,7 @@ constexpr Arithmetic default_arithmetic(DeviceKind device, DType input, DType ou
 }
 
 namespace detail {
-inline constexpr std::array<std::pair<std::string_view, Arithmetic>, 14> kPresets = {{
+inline constexpr std::array<std::pair<std::string_view, Arithmetic>, 15> kPresets = {{
     {"ieee", Arithmetic::ieee()},
     {"tf32", Arithmetic::tf32()},
     {"hf32", Arithmetic::hf32()},
@@ -134,6 +135,7 @@ inline constexpr std::array<std::pair<std::string_view, Arithmetic>, 14> kPreset
     {"tensor_core_fp8_promoted", Arithmetic::tensor_core_fp8_promoted()},
     {"reduced_split_k", Arithmetic::reduced_split_k()},
     {"fp16_accumulate", Arithmetic::fp16_accumulate()},
+    {"bf16_accumulate", Arithmetic::bf16_accumulate()},
     {"rounded_scores", Arithmetic::rounded_scores()},
     {"rounded_taps", Arithmetic::rounded_taps()},
     {"winograd", Arithmetic::winograd()},

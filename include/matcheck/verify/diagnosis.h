@@ -23,7 +23,7 @@ enum class Place : std::uint8_t {
   kOneBatch,
 };
 
-/// A mistake that reproduces the wrong values, and is the only one tried that does.
+/// A mistake whose replay reproduces the wrong values.
 enum class Cause : std::uint8_t {
   kUnknown,
   kBitFlip,
@@ -34,8 +34,21 @@ enum class Cause : std::uint8_t {
   kTransposedA,
   kTransposedB,
   kUniformScale,
-  /// The errors have the size that a preset causes, and the product passes under it.
+  /// An undeclared shortcut: rounded inputs, a narrow accumulator or a sum of rounded parts.
   kArithmetic,
+  /// The result was cut instead of rounded, or passed through a narrower dtype.
+  kTruncatedOutput,
+  kPermutedRows,
+  kPermutedColumns,
+  /// Of a factor or of the output.
+  kWrongStride,
+  kMisreadBias,
+  /// The rest are attention's. A mask or a window is off by a few keys.
+  kShiftedMask,
+  /// It starts at the top left instead of the bottom right, or the reverse.
+  kMisalignedMask,
+  kWrongScale,
+  kWrongHeadGrouping,
 };
 
 /// A coarse picture of the output's matrices, with all batches laid over each other.
@@ -59,7 +72,7 @@ struct [[nodiscard]] Diagnosis {
   Cause cause = Cause::kUnknown;
 
   Shape shape = {};
-  /// Beyond the first 2^22 / K of them, elements are judged against an estimated allowance.
+  /// Beyond the first few of them, elements are judged against an estimated allowance.
   std::int64_t wrong_elements = 0;
   /// Those of them that are zero, and that are NaN.
   std::int64_t zero_elements = 0;
@@ -74,25 +87,31 @@ struct [[nodiscard]] Diagnosis {
   /// For kDroppedKTail: how many of the K terms were summed, and K.
   std::int64_t summed_terms = 0;
   std::int64_t terms = 0;
-  /// For kUniformScale: the factor on the product, or on the product and the bias.
+  /// For kUniformScale: the factor on the product, or on the product and the bias. For
+  /// kWrongScale: the scale that the kernel used.
   double scale = 1;
-  /// For kArithmetic: a name that `parse_arithmetic` reads. The text has static storage.
+  /// For kArithmetic: what `parse_arithmetic` reads to allow the shortcut, or nothing if no preset
+  /// does. The text has static storage.
   std::string_view preset = {};
+  /// The cause in words, with its particulars, up to a null. It is empty if the cause is unknown.
+  std::array<char, 192> explanation = {};
 };
 
 inline namespace MATCHECK_MODE {
 
-/// Looks for a pattern in a failure, and names none unless the evidence is strong.
+/// Looks for the cause of a failed product or attention, by replaying mistakes. It names none
+/// unless the evidence is strong.
 ///
 /// `report` comes from `verify(operation, output)`, whose tensors must still be intact. It
-/// recomputes every element, so it costs as much as Depth::kExhaustive. A report that did not fail
-/// gives an empty diagnosis at no cost.
+/// recomputes every element, so it costs about twice as much as Depth::kExhaustive. A report
+/// that did not fail gives an empty diagnosis at no cost.
 MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
                                 const TensorView& output, Context& context) noexcept;
 MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
                                 const TensorView& output) noexcept;
 
-/// The count, the patterns and the map, with no final newline.
+/// The cause, if one is known, as a first line that starts with "cause: ". Then the count, the
+/// place and the map, with no final newline.
 [[nodiscard]] MATCHECK_API std::string to_string(const Diagnosis& diagnosis);
 
 }  // namespace MATCHECK_MODE

@@ -20,7 +20,7 @@ enum class Bound : std::uint8_t {
 enum class Depth : std::uint8_t {
   /// Compare checksums, and recompute only the rows that look wrong.
   kScreen,
-  /// Recompute every element.
+  /// Recompute every element, and test the errors of an f32 product for rounded inputs.
   kExhaustive,
 };
 

@@ -25,6 +25,12 @@ inline std::string describe_finding(const Finding& finding, int groups) {
   if (finding.kind == FindingKind::kElement) {
     return fmt::format("element {}: {}", index, describe_values(finding));
   }
+  if (finding.kind == FindingKind::kRoundedInputs) {
+    return fmt::format(
+        "the errors are those of inputs rounded to fewer bits, as by TF32; at element {}: got {}, "
+        "expected {}",
+        index, NumberText{finding.got, 9}, NumberText{finding.expected, 9});
+  }
   const bool is_output = finding.kind == FindingKind::kChecksum;
   return fmt::format("{} {} and on in steps of {} along n: {}",
                      is_output ? "checksum of elements" : "weights changed since preparation, at",

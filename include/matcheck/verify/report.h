@@ -26,6 +26,9 @@ enum class FindingKind : std::uint8_t {
   /// Prepared weights no longer match their checksums. The index is into the weight tensor, again
   /// at the group's first element.
   kOperandChanged,
+  /// Every element of an exhaustive check is within its allowance, but their errors are those of
+  /// f32 factors rounded to fewer bits, as by TF32. The element is an example, and `allowed` is 0.
+  kRoundedInputs,
 };
 
 struct Finding {

@@ -10,6 +10,7 @@
 #include "matcheck/verify/detail/device_check.h"
 #include "matcheck/verify/detail/factor_range.h"
 #include "matcheck/verify/detail/lowered_call.h"
+#include "matcheck/verify/detail/rounded_inputs_check.h"
 #include "matcheck/verify/detail/sum/expectation_state.h"
 #include "matcheck/verify/verify.h"
 
@@ -40,6 +41,8 @@ MATCHECK_PASSING_PATH inline Report verify_call(const Call& call, const TensorVi
                  ? check_in_panels(check, queue, context, report)
                  : check_on_device(check, lowered.problem, lowered.unsupported_reason, queue,
                                    context, report));
+    if (options.depth == Depth::kExhaustive && report.ok())
+      succeeds(check_for_rounded_inputs(check, queue, context, report));
   }
   return report;
 }

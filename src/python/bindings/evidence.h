@@ -30,7 +30,7 @@ inline void bind_evidence(nb::module_& module) {
           return to_python(report);
         const Diagnosis diagnosis =
             without_gil([&] { return diagnose(report, *x.operation, x.output, context); });
-        // Only plain real products have one.
+        // Only attention and plain real products have one.
         if (diagnosis.status.code() == StatusCode::kUnsupported) return to_python(report);
         return to_python(report, diagnosis);
       });

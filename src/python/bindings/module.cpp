@@ -117,7 +117,7 @@ void bind_verification(nb::module_& module) {
         if (!diagnoses || report.verdict != Verdict::kFail) return to_python(report);
         const Diagnosis diagnosis =
             without_gil([&] { return diagnose(report, x.operation, output.tensor, context); });
-        // Only plain real products have one.
+        // Only attention and plain real products have one.
         if (diagnosis.status.code() == StatusCode::kUnsupported) return to_python(report);
         return to_python(report, diagnosis);
       });

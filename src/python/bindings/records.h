@@ -77,6 +77,10 @@ inline nb::object to_python(const Diagnosis& x) {
   const auto only_for = [&](Cause cause, const auto& value) {
     return x.cause == cause ? nb::cast(value) : nb::none();
   };
+  const auto unless_empty = [](std::string_view text) {
+    return text.empty() ? std::nullopt : std::optional(text);
+  };
+  const bool has_scale = x.cause == Cause::kUniformScale || x.cause == Cause::kWrongScale;
   const nb::tuple cells = tuple_of(std::span(x.map.cells).first(x.map.rows), [&](const auto& row) {
     return std::string_view(row.data(), x.map.columns);
   });
@@ -87,8 +91,9 @@ inline nb::object to_python(const Diagnosis& x) {
                 "cell_shape"_a = nb::make_tuple(x.map.cell_rows, x.map.cell_columns),
                 "bit"_a = only_for(Cause::kBitFlip, x.bit),
                 "summed_terms"_a = only_for(Cause::kDroppedKTail, x.summed_terms),
-                "scale"_a = only_for(Cause::kUniformScale, x.scale),
-                "preset"_a = only_for(Cause::kArithmetic, x.preset));
+                "scale"_a = has_scale ? nb::cast(x.scale) : nb::none(),
+                "preset"_a = unless_empty(x.preset),
+                "explanation"_a = unless_empty(x.explanation.data()));
 }
 
 inline nb::object to_python(const Report& x, const std::optional<Diagnosis>& diagnosis = {}) {

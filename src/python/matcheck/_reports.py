@@ -61,7 +61,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Finding:
-    """`kind` is "element", "checksum" or "operand_changed"."""
+    """`kind` is "element", "checksum", "operand_changed" or "rounded_inputs"."""
 
     kind: str
     index: Index
@@ -88,6 +88,8 @@ class Diagnosis:
     summed_terms: int | None
     scale: float | None
     preset: str | None
+    explanation: str | None = None
+    """The cause in words, with its particulars."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -48,6 +48,20 @@ static int tells_right_from_wrong(const matcheck_operation* operation, const mat
   return wrong == MATCHECK_FAIL && report.finding_count == 1;
 }
 
+static void test_diagnosis(void) {
+  const matcheck_operation layer = MATCHECK_OPERATION_INIT(MATCHECK_LINEAR, &input, &weight);
+  matcheck_diagnosis diagnosis = MATCHECK_DIAGNOSIS_INIT;
+  for (int i = 0; i < kM * kN; ++i) y[i / kN][i % kN] *= 3;
+  EXPECT(matcheck_diagnose(&layer, &output, NULL, NULL, &diagnosis, &report) == MATCHECK_FAIL);
+  EXPECT(strcmp(diagnosis.cause, "uniform_scale") == 0 && diagnosis.wrong_elements > kN);
+  EXPECT(strstr(diagnosis.text, "cause: a uniform scale of 3\n") == diagnosis.text);
+  run_layer(NULL);
+  EXPECT(matcheck_diagnose(&layer, &output, NULL, NULL, &diagnosis, &report) == MATCHECK_PASS);
+  EXPECT(diagnosis.cause[0] == 0 && diagnosis.text[0] == 0);
+  EXPECT_MESSAGE(matcheck_diagnose(&layer, &output, NULL, NULL, NULL, &report),
+                 "diagnosis is null");
+}
+
 static void decode(const void* blocks, float* values, int64_t elements, const void* state) {
   for (int64_t i = 0; i < elements; ++i)
     values[i] = (float)(((const int8_t*)blocks)[i] - 8) * *(const float*)state;
@@ -236,9 +250,13 @@ static void test_bias_and_older_reports(void) {
 }
 
 int main(void) {
-  void (*const tests[])(void) = {test_quantized_weights, test_other_operations,
-                                 test_attention,         test_expectation_and_older_structs,
-                                 test_monitor,           test_bias_and_older_reports};
+  void (*const tests[])(void) = {test_diagnosis,
+                                 test_quantized_weights,
+                                 test_other_operations,
+                                 test_attention,
+                                 test_expectation_and_older_structs,
+                                 test_monitor,
+                                 test_bias_and_older_reports};
   for (size_t index = 0; index < sizeof(tests) / sizeof(tests[0]); ++index) {
     run_layer(NULL);
     tests[index]();

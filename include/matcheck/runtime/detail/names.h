@@ -62,7 +62,8 @@ inline constexpr auto kNames<RowScale> = names("mean", "median");
 template <>
 inline constexpr auto kNames<Verdict> = library_names<Verdict::kInconclusive>();
 template <>
-inline constexpr auto kNames<FindingKind> = names("element", "checksum", "operand_changed");
+inline constexpr auto kNames<FindingKind> = names("element", "checksum", "operand_changed",
+                                                  "rounded_inputs");
 template <>
 inline constexpr auto kNames<Doubt> = names("none", "non_finite_input", "possible_overflow",
                                             "unconfirmed_suspect", "coarse_accumulator",
@@ -76,7 +77,10 @@ inline constexpr auto kNames<Place> = names("unknown", "single_element", "tile",
 template <>
 inline constexpr auto kNames<Cause> = names("unknown", "bit_flip", "dropped_k_tail", "missing_bias",
                                             "doubled_bias", "transposed_a", "transposed_b",
-                                            "uniform_scale", "arithmetic");
+                                            "uniform_scale", "arithmetic", "truncated_output",
+                                            "permuted_rows", "permuted_columns", "wrong_stride",
+                                            "misread_bias", "shifted_mask", "misaligned_mask",
+                                            "wrong_scale", "wrong_head_grouping");
 template <>
 inline constexpr auto kNames<Culprit> = library_names<Culprit::kComputation>();
 

@@ -133,6 +133,37 @@ class AttentionProblem {
     return {key_.at(shared(key_heads_), batch), value_.at(shared(value_heads_), batch)};
   }
 
+  /// Any head of that product's batch. `index` wraps around.
+  [[nodiscard]] KeyHead head(std::int64_t product, std::int64_t index) const noexcept {
+    const std::int64_t first = product - product % heads;
+    return {key_.at(first + index % key_heads_, batch),
+            value_.at(first + index % value_heads_, batch)};
+  }
+  [[nodiscard]] std::int64_t key_heads() const noexcept {
+    return std::max(key_heads_, value_heads_);
+  }
+
+  /// What causality and the window leave to a query, with either end moved if it has one.
+  [[nodiscard]] KeyRange keys_of(std::int64_t index, std::int64_t first_shift = 0,
+                                 std::int64_t last_shift = 0) const noexcept {
+    const std::int64_t aligned = index + shift_;
+    const auto if_limited = [&](std::int64_t reach, std::int64_t moved) {
+      return reach < keys + queries ? moved : 0;
+    };
+    return KeyRange{aligned - before_ + if_limited(before_, first_shift),
+                    aligned + after_ + 1 + if_limited(after_, last_shift)}
+        .within({0, keys});
+  }
+  /// The key that the first query is level with.
+  [[nodiscard]] std::int64_t alignment() const noexcept { return shift_; }
+
+  /// Without causality or a window.
+  [[nodiscard]] AttentionProblem with_all_keys() const noexcept {
+    AttentionProblem open = *this;
+    open.before_ = open.after_ = keys + queries;
+    return open;
+  }
+
   /// `sinks` has one for each head, or is null.
   [[nodiscard]] QueryRow row(std::int64_t product, std::int64_t index,
                              const double* sinks) const noexcept {
@@ -140,11 +171,10 @@ class AttentionProblem {
       return x.first.rows == 0 ? x.first : x.at(product, batch).take_rows(index, 1);
     };
     const double* const sink = sinks == nullptr ? nullptr : sinks + product % heads;
-    const std::int64_t aligned = index + shift_;
     return {.query = row_of(query_),
             .output = row_of(output_),
             .mask = row_of(mask_),
-            .keys = KeyRange{aligned - before_, aligned + after_ + 1}.within({0, keys}),
+            .keys = keys_of(index),
             .sink = sink == nullptr || is_hidden(*sink) ? nullptr : sink,
             .position = (product * queries + index) * value_width};
   }

@@ -35,9 +35,11 @@ class AttentionRowJudge {
         line_(arena.take<double>(problem.value_width)),
         poisoned_(arena.take<Doubt>(problem.value_width)) {}
 
-  /// Calls `object(Objection)` for each element that is not right.
+  /// Calls `object(Objection)` for each element that is not right. Without `needs_allowance`, a row
+  /// that no ties could excuse is judged as if all keys tied, which is quicker.
   template <class Object>
-  RowOutcome judge(const KeyHead& head, const QueryRow& row, const Object& object) noexcept {
+  RowOutcome judge(const KeyHead& head, const QueryRow& row, const Object& object,
+                   bool needs_allowance = true) noexcept {
     kernels_->fetch(row.output, got_);
     RunningNorm output;
     for (std::int64_t column = 0; column < problem_->value_width; ++column)
@@ -49,9 +51,10 @@ class AttentionRowJudge {
       object(objection);
     };
     has_looked_for_poison_ = false;
-    switch (exact_.compute(head, row)) {
+    state_ = exact_.compute(head, row);
+    switch (state_) {
       case ExactAttention::State::kComputed:
-        judge_elements(outcome, raise);
+        judge_elements(outcome, raise, needs_allowance);
         break;
       case ExactAttention::State::kNoVisibleKey:
         for (std::int64_t column = 0; column < problem_->value_width; ++column) {
@@ -70,6 +73,16 @@ class AttentionRowJudge {
     return outcome;
   }
 
+  /// For the last row: each element less its exact value, or 0 if that is unknown.
+  void write_errors(double* errors) const noexcept {
+    for (std::int64_t column = 0; column < problem_->value_width; ++column) {
+      const double got = got_[column];
+      errors[column] = state_ == ExactAttention::State::kNoVisibleKey && !is_nan(got) ? got : 0;
+      if (state_ == ExactAttention::State::kComputed && is_finite(exact_.sums(column).value))
+        errors[column] = got - exact_.sums(column).value;
+    }
+  }
+
   /// Most kernels mask by arithmetic, in which 0 * NaN and inf - inf are NaN. This is why that
   /// could have put a NaN into a column of the row being judged, if it could. It reads every key.
   Doubt doubt_from_hidden_keys(const KeyHead& head, std::int64_t column) noexcept {
@@ -79,7 +92,7 @@ class AttentionRowJudge {
 
  private:
   template <class Raise>
-  void judge_elements(RowOutcome& outcome, const Raise& raise) noexcept {
+  void judge_elements(RowOutcome& outcome, const Raise& raise, bool needs_allowance) noexcept {
     const std::int64_t columns = problem_->value_width;
     const auto is_blank = [&](double got) {
       return is_same(got, 0) || (is_nan(got) && exact_.may_see_no_key());
@@ -102,13 +115,18 @@ class AttentionRowJudge {
       needs_ties |= is_finite(error) && !is_within(error, allowance(exact_.sums(column)));
       largest_value = std::max(largest_value, exact_.sums(column).largest);
     }
+    bool assumes_ties = false;
+    for (std::int64_t column = 0; needs_ties && !needs_allowance && column < columns; ++column) {
+      assumes_ties = !is_within(error_of(column), exact_.allowance_if_all_tie(column));
+      needs_ties = !assumes_ties;
+    }
     if (needs_ties) {
       exact_.add_up_ties();
       allowance = exact_.allowance();
     }
     for (std::int64_t column = 0; column < columns; ++column) {
       const AttentionSums& sums = exact_.sums(column);
-      const double allowed = allowance(sums);
+      const double allowed = assumes_ties ? exact_.allowance_if_all_tie(column) : allowance(sums);
       const double error = error_of(column);
       if (!is_finite(sums.magnitude)) {
         raise({.column = column, .doubt = Doubt::kNonFiniteInput});
@@ -171,6 +189,7 @@ class AttentionRowJudge {
   const AttentionPrecision* precision_;
   const HostKernels* kernels_;
   ExactAttention exact_;
+  ExactAttention::State state_ = ExactAttention::State::kNoVisibleKey;
   double* got_;
   double* line_;
   Doubt* poisoned_;

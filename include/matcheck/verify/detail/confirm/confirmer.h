@@ -89,6 +89,31 @@ class Confirmer {
     return has_finished;
   }
 
+  /// As `for_each_tile`, where each tile does without its terms until `judge` needs them.
+  template <class Visit>
+  [[nodiscard]] bool for_each_rough_tile(const Block& block, const Visit& visit) noexcept {
+    const bool is_rough = block.c.rows >= ConfirmScratch::kFewRows && !always_needs_terms();
+    may_overstate_terms_ = is_rough;
+    const bool has_finished = for_each_tile(block, [&](const Block& tile) {
+      const bool goes_on = visit(tile);
+      may_overstate_terms_ = is_rough;
+      return goes_on;
+    });
+    may_overstate_terms_ = false;
+    return has_finished;
+  }
+
+  /// An element's sum of |terms|, or in a rough tile a generous guess: few random walks stay below
+  /// a twelfth of their terms' norm on average, and that norm is 1.57 sums over sqrt(K).
+  [[nodiscard]] double likely_terms(std::int64_t row, std::int64_t column) const noexcept {
+    const std::int64_t slot = row * tile_.c.columns + column;
+    const double most = scratch_[ConfirmScratch::kTermSums][slot];
+    if (!may_overstate_terms_ || !is_finite(most)) return most;
+    return std::min(most,
+                    std::abs(scratch_[ConfirmScratch::kSums][slot]) +
+                        8 * scratch_[ConfirmScratch::kPartialSums][slot] * std::sqrt(per_depth_));
+  }
+
   /// Loads each tile of the block in turn and calls `visit(tile)`, which returns false on a
   /// failure.
   template <class Visit>
@@ -193,6 +218,13 @@ class Confirmer {
   }
 
  private:
+  /// Most of a long sum's allowance comes from its partial sums, unless the terms themselves round.
+  [[nodiscard]] bool always_needs_terms() noexcept {
+    const Precision& p = judge_.precision();
+    return !p.is_exact() &&
+           (p.depth() < 256 || p.product.input == DType::kF64 || judge_.bound().depends_on_terms());
+  }
+
   [[nodiscard]] bool load_a(const Matrix& a) noexcept {
     queue_.fetch(a, scratch_.a);
     if (!queue_.finish()) return false;
@@ -339,12 +371,8 @@ class Confirmer {
   ReportBuilder& builder_;
   Block tile_ = {};
   std::optional<double> b_sum_;
-  /// Most of a long sum's allowance comes from its partial sums, unless the terms themselves round.
-  /// A low estimate of the terms then clears its elements, until the first that it does not.
-  bool needs_terms_ =
-      !judge_.precision().is_exact() &&
-      (judge_.precision().depth() < 256 || judge_.precision().product.input == DType::kF64 ||
-       judge_.bound().depends_on_terms());
+  /// It turns true at the first element that a low estimate of its terms does not clear.
+  bool needs_terms_ = always_needs_terms();
   bool may_overstate_terms_ = false;
   /// Samples state no limit, so they need no upper bound on their terms either.
   bool is_sampling_ = false;

@@ -1,32 +1,35 @@
 #pragma once
 
-// Judges every element of a failed product, and says where the wrong ones lie.
+// Judges every element of a failed product, and keeps some to try explanations on.
 
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <optional>
+#include <span>
 
 #include "matcheck/core/config.h"
-#include "matcheck/core/detail/random.h"
 #include "matcheck/verify/detail/confirm/confirmer.h"
-#include "matcheck/verify/diagnosis.h"
+#include "matcheck/verify/detail/diagnose/error_tally.h"
+#include "matcheck/verify/detail/diagnose/samples.h"
+#include "matcheck/verify/detail/diagnose/strip.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
 /// An element that explanations are tried on.
 struct SampledElement {
-  std::int64_t batch;
-  std::int64_t row;
-  std::int64_t column;
-  double got;
-  double expected;
+  std::int64_t batch = 0;
+  std::int64_t row = 0;
+  std::int64_t column = 0;
+  double got = 0;
+  /// NaN if the element is in doubt.
+  double expected = 0;
   /// After beta.
-  double bias;
-  double allowed;
+  double bias = 0;
+  double allowed = 0;
 
   [[nodiscard]] double product() const noexcept { return expected - bias; }
   [[nodiscard]] double error() const noexcept { return std::abs(got - expected); }
@@ -34,147 +37,166 @@ struct SampledElement {
 
 class ErrorScan {
  public:
-  /// A median of this many is within 15% or so, and a wrong explanation fails one of them.
-  static constexpr std::int64_t kSamples = 64;
+  /// An explanation that leaves out a tenth of the wrong elements then fails 29 times in 30.
+  static constexpr std::size_t kSamples = 32;
 
-  ErrorScan(const Problem& problem, const ElementJudge& judge, Diagnosis& diagnosis) noexcept
-      : problem_(problem), judge_(judge), diagnosis_(diagnosis) {
-    const auto cell_size = [](std::int64_t extent, std::size_t cells) {
-      const auto least = ceil_div(extent, static_cast<std::int64_t>(cells));
-      return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(least)));
-    };
-    // Kernels' tiles are powers of two, so their edges fall between cells.
-    ErrorMap& map = diagnosis.map;
-    map.cell_rows = cell_size(problem.geometry.m, ErrorMap::kMaxRows);
-    map.cell_columns = cell_size(problem.geometry.n, ErrorMap::kMaxColumns);
-    map.rows = static_cast<std::size_t>(ceil_div(problem.geometry.m, map.cell_rows));
-    map.columns = static_cast<std::size_t>(ceil_div(problem.geometry.n, map.cell_columns));
-  }
-  ErrorScan(const ErrorScan&) = delete;
-  ErrorScan& operator=(const ErrorScan&) = delete;
+  ErrorScan(const Problem& problem, Confirmer& confirmer, const Strips& strips,
+            Diagnosis& diagnosis) noexcept
+      : problem_(problem),
+        confirmer_(confirmer),
+        judge_(confirmer.element_judge()),
+        rules_(confirmer.element_judge().bound().sample_rules()),
+        strips_(strips),
+        tally_(problem.geometry.m, problem.geometry.n, diagnosis),
+        searches_left_(kLeastSearches + element_count(diagnosis.shape) / kElementsPerSearch) {}
 
-  /// Fills in all of the diagnosis but its cause. Returns false if the queue failed.
-  [[nodiscard]] bool run(Confirmer& confirmer) noexcept {
-    for (std::int64_t batch = 0; batch < problem_.batch_count(); ++batch) {
-      const std::int64_t wrong_before = diagnosis_.wrong_elements;
-      if (!confirmer.for_each_tile(problem_.block(batch),
-                                   [&](const Block& tile) { return scan_tile(confirmer, tile); })) {
-        return false;
-      }
-      if (diagnosis_.wrong_elements > wrong_before) ++wrong_batches_;
+  /// Fills in the strips, and all of the diagnosis but its cause. Returns false if the queue
+  /// failed.
+  [[nodiscard]] bool run() noexcept {
+    for (batch_ = 0; batch_ < problem_.batch_count(); ++batch_) {
+      const auto scan = [&](const Block& tile) {
+        for (std::int64_t row = 0; row < tile.c.rows; ++row) {
+          if (!scan_row(tile, row)) return false;
+        }
+        return true;
+      };
+      if (!confirmer_.for_each_rough_tile(problem_.block(batch_), scan)) return false;
     }
-    if (diagnosis_.wrong_elements > 0) diagnosis_.place = find_place();
-    draw_map();
+    tally_.conclude();
+    if (sampled_wrong_.items().empty()) return true;
+    list(largest_);
+    list(largest_relative_);
+    for (const SampledElement& sample : sampled_wrong_.items()) list(sample);
     return true;
   }
 
-  [[nodiscard]] const Reservoir<SampledElement>& wrong() const noexcept { return wrong_; }
+  /// Those with the largest error and the largest relative error come first.
+  [[nodiscard]] std::span<const SampledElement> wrong() const noexcept {
+    return {wrong_.data(), wrong_count_};
+  }
   /// Right and wrong alike.
-  [[nodiscard]] const Reservoir<SampledElement>& any() const noexcept { return any_; }
+  [[nodiscard]] std::span<const SampledElement> any() const noexcept { return any_.items(); }
 
  private:
-  struct Range {
-    void include(std::int64_t index) noexcept {
-      first = std::min(first, index);
-      last = std::max(last, index);
-    }
-    [[nodiscard]] std::int64_t size() const noexcept { return last - first + 1; }
+  /// Proving an element wrong takes a search of 67 orders of summation, which costs as much as
+  /// recomputing 2,000 elements. Past this budget an estimate of the allowance decides.
+  static constexpr std::int64_t kLeastSearches = 2;
+  static constexpr std::int64_t kElementsPerSearch = 1 << 15;
+  /// Up to K = 2^20, no order of summation is allowed this many times the estimate.
+  static constexpr double kFarOff = 1024;
 
-    std::int64_t first = std::numeric_limits<std::int64_t>::max();
-    std::int64_t last = 0;
-  };
+  [[nodiscard]] bool scan_row(const Block& tile, std::int64_t row) noexcept {
+    const std::int64_t start = tile.position(row, 0);
+    SampledElement sample = {.batch = batch_,
+                             .row = start / problem_.geometry.n % problem_.geometry.m,
+                             .column = start % problem_.geometry.n};
+    tally_.start_row(batch_, sample.row);
+    for (std::int64_t column = 0; column < tile.c.columns; ++column, ++sample.column) {
+      Element element = confirmer_.element(row, column);
+      const double product = scaled_product(rules_.alpha, element.sum, element.exponent);
+      sample.got = element.got;
+      sample.bias = opaque(rules_.beta * element.bias);
+      sample.expected = opaque(opaque(product) + sample.bias);
+      if (batch_ == strips_.batch) keep_in_strips(sample, product);
+      const bool is_sampled = any_.wants_next();
+      const bool is_clear = judge_.is_plainly_right(element, {.result = std::abs(sample.expected)},
+                                                    sample.error(), 1);
+      if (is_clear && !is_sampled) continue;
 
-  [[nodiscard]] bool scan_tile(Confirmer& confirmer, const Block& tile) noexcept {
-    const Geometry& geometry = problem_.geometry;
-    for (std::int64_t row = 0; row < tile.c.rows; ++row) {
-      const std::int64_t start = tile.position(row, 0);
-      for (std::int64_t column = 0; column < tile.c.columns; ++column) {
-        const Element element = confirmer.element(row, column);
-        std::optional<Judgement> judgement = judge_.judge_quickly(element, 1, /*has_doubt=*/true);
-        if (!judgement && terms_left_ > 0) {
-          terms_left_ -= std::max<std::int64_t>(geometry.k, 1);
-          judgement = confirmer.judge(row, column);
-          if (!judgement) return false;
-        }
-        if (!judgement) judgement = judge_.judge_by_estimate(element);
-        if (judgement->doubt != Doubt::kNone) continue;
-
-        const SampledElement sample = {start / geometry.n / geometry.m,
-                                       start / geometry.n % geometry.m,
-                                       start % geometry.n + column,
-                                       element.got,
-                                       judgement->expected,
-                                       judge_.precision().product.scalars.beta * element.bias,
-                                       judgement->allowance.total()};
-        any_.offer(sample);
-        if (judgement->is_wrong()) add_wrong(sample, start + column);
+      element.terms = confirmer_.likely_terms(row, column);
+      sample.allowed = estimate_allowance(element, sample);
+      bool is_wrong = !is_within(sample.error(), sample.allowed);
+      const bool is_close = !is_clear && is_within(sample.error(), kFarOff * sample.allowed);
+      if ((is_close && searches_left_ > 0) || !is_ordinary(element, sample)) {
+        const std::optional<Judgement> judgement = judge(element, row, column);
+        if (!judgement) return false;
+        sample.expected = judgement->expected;
+        sample.allowed = judgement->allowance.total();
+        is_wrong = judgement->is_wrong();
+        if (judgement->doubt != Doubt::kNone) sample.expected = std::bit_cast<double>(kNanBits);
       }
+      if (is_sampled) any_.keep(sample);
+      if (is_wrong && !is_clear) add_wrong(sample);
     }
     return true;
   }
 
-  void add_wrong(const SampledElement& sample, std::int64_t position) noexcept {
-    const Shape index = unravel(position, diagnosis_.shape);
-    if (diagnosis_.wrong_elements++ == 0) diagnosis_.first = diagnosis_.last = index;
-    for (int axis = 0; axis < index.rank(); ++axis) {
-      diagnosis_.first[axis] = std::min(diagnosis_.first[axis], index[axis]);
-      diagnosis_.last[axis] = std::max(diagnosis_.last[axis], index[axis]);
-    }
-    if (is_same(sample.got, 0)) ++diagnosis_.zero_elements;
-    if (is_nan(sample.got)) ++diagnosis_.nan_elements;
-    rows_.include(sample.row);
-    columns_.include(sample.column);
-    ++counts_[static_cast<std::size_t>(sample.row / diagnosis_.map.cell_rows)]
-             [static_cast<std::size_t>(sample.column / diagnosis_.map.cell_columns)];
-    wrong_.offer(sample);
+  void keep_in_strips(const SampledElement& x, double product) const noexcept {
+    if (strips_.of_rows.holds(x.column)) strips_.of_rows.at(x.row, x.column) = {product, x.bias};
+    if (strips_.of_columns.holds(x.row)) strips_.of_columns.at(x.column, x.row) = {product, x.bias};
   }
 
-  [[nodiscard]] Place find_place() const noexcept {
-    const Geometry& geometry = problem_.geometry;
-    const std::int64_t wrong = diagnosis_.wrong_elements;
-    if (wrong == 1) {
-      return element_count(diagnosis_.shape) > 1 ? Place::kSingleElement : Place::kUnknown;
-    }
-    // In a damaged block, a few elements of a 16-bit output are right by chance.
-    if (4 * wrong < 3 * wrong_batches_ * rows_.size() * columns_.size()) return Place::kUnknown;
-    const bool spans_rows = rows_.size() == geometry.m;
-    const bool spans_columns = columns_.size() == geometry.n;
-    if (spans_rows && spans_columns) {
-      return wrong_batches_ == 1 && problem_.batch_count() > 1 ? Place::kOneBatch : Place::kUnknown;
-    }
-    if (spans_columns && rows_.last == geometry.m - 1) return Place::kTrailingRows;
-    if (spans_rows && columns_.last == geometry.n - 1) return Place::kTrailingColumns;
-    return Place::kTile;
+  /// Whether `estimate_allowance` has all that the element needs: nothing could overflow either.
+  [[nodiscard]] bool is_ordinary(const Element& element, const SampledElement& x) const noexcept {
+    const double size =
+        is_finite(x.got) ? std::abs(x.product()) : (1 + std::abs(rules_.alpha)) * element.terms;
+    return has_plain_bound_ && element.exponent == 0 &&
+           is_finite(element.partials + element.terms) &&
+           is_within(size + std::abs(x.bias), safe_size_);
   }
 
-  void draw_map() noexcept {
-    ErrorMap& map = diagnosis_.map;
-    const auto covered = [](std::size_t cell, std::int64_t size, std::int64_t extent) {
-      return std::min(size, extent - static_cast<std::int64_t>(cell) * size);
+  /// What ElementJudge::judge_by_estimate gives, at a tenth of its cost.
+  [[nodiscard]] double estimate_allowance(const Element& element,
+                                          const SampledElement& x) const noexcept {
+    const double height = judge_.typical_height(element.sum, element.terms);
+    const double partials = std::max(4 * element.partials, rules_.depth * height) + 16 * height;
+    return rules_.result_unit * std::abs(x.expected) + rules_.product_unit * std::abs(x.product()) +
+           (rules_.bias_unit + rules_.summed_bias_unit) * std::abs(x.bias) + rules_.underflow +
+           std::abs(rules_.alpha) * least_allowance(&rules_.summation, element.terms, partials);
+  }
+
+  /// Nothing comes back if the queue failed.
+  [[nodiscard]] std::optional<Judgement> judge(const Element& element, std::int64_t row,
+                                               std::int64_t column) noexcept {
+    if (searches_left_ == 0 || judge_.precision().is_exact()) {
+      const std::optional<Judgement> quick = judge_.judge_quickly(element, 1, /*has_doubt=*/true);
+      return quick ? *quick : judge_.judge_by_estimate(element);
+    }
+    // An exhaustive check pays as much for an element that proves right.
+    const std::optional<Judgement> full = confirmer_.judge(row, column, 1, /*may_be_listed=*/false);
+    if (full && !full->is_right && full->doubt != Doubt::kNonFiniteInput) --searches_left_;
+    return full;
+  }
+
+  void add_wrong(const SampledElement& sample) noexcept {
+    tally_.add_wrong(sample.column, sample.got);
+    if (sampled_wrong_.items().empty()) largest_ = largest_relative_ = sample;
+    if (sampled_wrong_.wants_next()) sampled_wrong_.keep(sample);
+    if (magnitude_bits(sample.error()) > magnitude_bits(largest_.error())) largest_ = sample;
+    if (sample.error() * std::abs(largest_relative_.expected) >
+        largest_relative_.error() * std::abs(sample.expected))
+      largest_relative_ = sample;
+  }
+
+  void list(const SampledElement& sample) noexcept {
+    const auto is_it = [&](const SampledElement& x) {
+      return x.batch == sample.batch && x.row == sample.row && x.column == sample.column;
     };
-    for (std::size_t row = 0; row < map.rows; ++row) {
-      for (std::size_t column = 0; column < map.columns; ++column) {
-        const std::int64_t elements = wrong_batches_ *
-                                      covered(row, map.cell_rows, problem_.geometry.m) *
-                                      covered(column, map.cell_columns, problem_.geometry.n);
-        const std::int64_t wrong = counts_[row][column];
-        map.cells[row][column] = wrong == 0 ? '.' : 2 * wrong < elements ? '+' : '#';
-      }
-    }
+    if (std::none_of(wrong().begin(), wrong().end(), is_it)) wrong_[wrong_count_++] = sample;
+  }
+
+  static bool has_plain_bound(const Precision& p) noexcept {
+    return !p.is_exact() && p.partial_unit + p.run_unit + p.offset_error == 0 &&
+           !p.is_too_coarse() && !p.casts_to_f16;
   }
 
   const Problem& problem_;
+  Confirmer& confirmer_;
   const ElementJudge& judge_;
-  Diagnosis& diagnosis_;
-  /// A full judgement tries 67 orders of summation; this many terms take about half a second.
-  std::int64_t terms_left_ = std::int64_t{1} << 22;
-  std::int64_t wrong_batches_ = 0;
-  Range rows_;
-  Range columns_;
-  std::array<std::array<std::int64_t, ErrorMap::kMaxColumns>, ErrorMap::kMaxRows> counts_ = {};
-  std::array<SampledElement, 2 * kSamples> samples_ = {};
-  Reservoir<SampledElement> wrong_{samples_.data(), kSamples};
-  Reservoir<SampledElement> any_{samples_.data() + kSamples, kSamples};
+  SampleRules rules_;
+  bool has_plain_bound_ = has_plain_bound(judge_.precision());
+  double safe_size_ =
+      std::min(judge_.precision().largest_sum, judge_.precision().largest_output) / 2;
+  const Strips& strips_;
+  ErrorTally tally_;
+  std::int64_t searches_left_;
+  std::int64_t batch_ = 0;
+  Samples<SampledElement, kSamples> any_;
+  Samples<SampledElement, kSamples> sampled_wrong_;
+  SampledElement largest_;
+  SampledElement largest_relative_;
+  std::array<SampledElement, kSamples + 2> wrong_ = {};
+  std::size_t wrong_count_ = 0;
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

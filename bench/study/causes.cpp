@@ -1,0 +1,139 @@
+// What `diagnose` calls planted mistakes, and how far an exhaustive check sees rounded inputs.
+
+#include <algorithm>
+#include <chrono>
+
+#include "study.h"
+#include "support/attention_case.h"
+#include "support/planted_causes.h"
+
+namespace matcheck::test {
+namespace {
+
+struct Names {
+  void add(const Naming& naming) {
+    failed += naming.outcome != Naming::Outcome::kUnnoticed ? 1 : 0;
+    right += naming.outcome == Naming::Outcome::kRight ? 1 : 0;
+    wrong += naming.outcome == Naming::Outcome::kWrong ? 1 : 0;
+  }
+  void add_to(const Table& table, std::string_view name) const {
+    table.add(name, failed, right, failed - right - wrong, wrong);
+  }
+
+  std::int64_t failed = 0;
+  std::int64_t right = 0;
+  std::int64_t wrong = 0;
+};
+
+/// Of 7 runs.
+double least_seconds(const auto& run) {
+  std::chrono::duration<double> least = std::chrono::hours(1);
+  for (int round = 0; round < 7; ++round) {
+    const auto start = std::chrono::steady_clock::now();
+    static_cast<void>(run());
+    least = std::min<decltype(least)>(least, std::chrono::steady_clock::now() - start);
+  }
+  return least.count();
+}
+
+}  // namespace
+
+void study_causes(const StudyPlan& plan) {
+  const auto study = [&](std::string_view key, std::string_view title, int cases, const auto& kinds,
+                         bool has_attention) {
+    const Table table(plan, key, title, {"planted", "failed", "right", "no name", "wrong"});
+    Names all;
+    for (const PlantedCause& planted : planted_causes()) {
+      if (!has_attention && planted.name.starts_with("attention")) continue;
+      Random random(static_cast<std::uint64_t>(&planted - planted_causes().data()) + 700);
+      Names names;
+      for (int index = 0; index < (plan.is_quick ? 2 : cases); ++index) {
+        const Naming naming = planted.plant_and_diagnose(random.pick(kinds), random);
+        names.add(naming);
+        all.add(naming);
+        if (naming.outcome > Naming::Outcome::kRight)
+          fmt::print(stderr, "{}: {}\n", planted.name, naming.text);
+      }
+      names.add_to(table, planted.name);
+    }
+    all.add_to(table, "all");
+  };
+  study("causes", "Causes named: normal, positive, sparse and outlier data", 400, kVariedData,
+        true);
+  study("awkward_causes", "Causes named: constant, periodic, cancelling, tiny and huge data", 100,
+        kAwkwardData, false);
+}
+
+void study_rounded_inputs(const StudyPlan& plan) {
+  constexpr int kProducts = 5;
+  const Table table(plan, "rounded_inputs",
+                    "Undeclared TF32 that fails an exhaustive check, of 5 each: positive data",
+                    {"K", "M", "N", "OpenBLAS, nearest", "OpenBLAS, cut", "in order, nearest"});
+  Random random(5);
+  for (const Index k : {1024, 4096, 16384, 65536}) {
+    if (plan.is_quick && k > 1024) break;
+    for (const auto& [m, n] : {std::pair<Index, Index>(32, 32), {8, 16}, {1, 256}}) {
+      std::array<int, 3> caught = {};
+      for (int product = 0; product < kProducts; ++product) {
+        const Inputs inputs = make_inputs(DType::kF32, {m, k, n}, Data::kPositive, random);
+        const auto count = [&](const Tensor& c) {
+          return verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive}).ok() ? 0 : 1;
+        };
+        caught[0] += count(multiply_with_openblas(rounded_to_tf32(inputs), DType::kF32));
+        caught[1] += count(multiply_with_openblas(rounded_to_tf32(inputs, true), DType::kF32));
+        caught[2] += count(multiply(inputs, DType::kF32, {.input_bits = 11}));
+      }
+      table.add(k, m, n, caught[0], caught[1], caught[2]);
+    }
+  }
+}
+
+void study_diagnosis_cost(const StudyPlan& plan) {
+  const Table table(plan, "diagnosis_cost", "diagnose / an exhaustive check of the right result",
+                    {"operation", "check, ms", "one element", "noise", "rounded inputs or a scale",
+                     "swapped rows"});
+  Random random(6);
+  Context context;
+  const auto add_row = [&](const std::string& name, const Operation& operation, const Tensor& right,
+                           const Tensor& shortcut, const auto& view_of) {
+    const double check = least_seconds(
+        [&] { return verify(operation, view_of(right), {.depth = Depth::kExhaustive}, context); });
+    const auto ratio = [&](const Tensor& wrong) {
+      const Report report = verify(operation, view_of(wrong), {.depth = Depth::kExhaustive});
+      return least_seconds([&] { return diagnose(report, operation, view_of(wrong), context); }) /
+             check;
+    };
+    const double rms = right.rms();
+    Tensor one = right;
+    one.add(5, 7, rms);
+    const Tensor noisy = Tensor(right).fill(
+        [&](Index i, Index j) { return right.get(i, j) + rms * random.normal() / 10; });
+    const Tensor swapped =
+        Tensor(right).fill([&](Index i, Index j) { return right.get(i ^ 4, j); });
+    const std::array ratios = {ratio(one), ratio(noisy), ratio(shortcut), ratio(swapped)};
+    table.add(name, 1000 * check, ratios[0], ratios[1], ratios[2], ratios[3]);
+  };
+  for (const Size size :
+       {Size{1024, 1024, 1024}, {16, 4096, 4096}, {256, 256, 256}, {64, 64, 64}}) {
+    if (plan.is_quick && size.k > 64) continue;
+    for (const DType dtype : {DType::kF32, DType::kBF16}) {
+      const Inputs inputs = make_inputs(dtype, size, Data::kNormal, random);
+      Inputs changed = rounded_to_tf32(inputs);
+      if (dtype != DType::kF32)
+        changed.a.fill([&](Index i, Index k) { return 2 * inputs.a.get(i, k); });
+      add_row(fmt::format("{} {} x {} x {}", name_of(dtype), size.m, size.k, size.n),
+              inputs.operation(), multiply_with_openblas(inputs, dtype),
+              multiply_with_openblas(changed, dtype), [](const Tensor& c) { return c.view(); });
+    }
+  }
+  const Index tokens = plan.is_quick ? 8 : 256;
+  AttentionCase inputs(DType::kBF16, {8, 2, tokens, tokens, 64, 64}, random);
+  inputs.options.is_causal = true;
+  AttentionCase unscaled = inputs;
+  unscaled.options.scale = 1;
+  add_row(fmt::format("bf16 attention, 8 x {} x 64", tokens), inputs.operation(),
+          inputs.attend(DType::kBF16), unscaled.attend(DType::kBF16),
+          [](const Tensor& c) { return AttentionCase::heads_of(c, 8); });
+}
+
+}  // namespace matcheck::test

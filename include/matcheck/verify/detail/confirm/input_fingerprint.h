@@ -1,0 +1,377 @@
+#pragma once
+
+// Finds rounded factors that no single element gives away, as TF32 in a long sum of positive terms.
+// Such a kernel's errors follow the bits that it dropped, and a correct kernel's do not.
+// docs/bounds.md derives the test.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <optional>
+
+#include "matcheck/backend/detail/queue.h"
+#include "matcheck/core/config.h"
+
+#include "matcheck/verify/detail/bounds/precision.h"
+#include "matcheck/verify/detail/confirm/rounding.h"
+#include "matcheck/verify/detail/lower/problem.h"
+#include "matcheck/verify/detail/lower/row_choice.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+class InputFingerprint {
+ public:
+  struct Match {
+    Rounding rounding;
+    /// Of the sampled element that the rounding moves most.
+    std::int64_t position;
+    double got;
+    double expected;
+  };
+
+  /// A 16-bit output's own rounding covers the pattern.
+  static bool applies(const Problem& problem, const Precision& p) noexcept {
+    const auto is_plain_f32 = [](const Matrix& x) {
+      return x.is_in_memory() && x.dtype == DType::kF32;
+    };
+    const Geometry& geometry = problem.geometry;
+    return is_plain_f32(problem.a.first) && is_plain_f32(problem.b.first) &&
+           problem.c.first.is_in_memory() && size_bytes(p.product.output) >= 4 &&
+           geometry.m * geometry.n >= kFewestElements && geometry.k >= kFewestTerms &&
+           is_undeclared(kCandidates.front(), p);
+  }
+
+  /// Requires `applies`. `host` multiplies copies of the factors.
+  InputFingerprint(const Precision& precision, Queue& queue, Backend& host) noexcept
+      : precision_(precision), queue_(queue), host_(host, {}) {}
+
+  void divide(Arena& arena, const Geometry& geometry) noexcept {
+    const std::int64_t lines = std::min(geometry.m + geometry.n, kMostLines);
+    factors_ = arena.take<double>(2 * lines, std::min(geometry.k, kChunk));
+    arrays_ = arena.take<double>(kReplays + std::ssize(kCandidates), kElements);
+  }
+
+  /// Looks at one sample of the block. A failure shows in the queue's status.
+  [[nodiscard]] std::optional<Match> find(const Block& block) noexcept {
+    if (block.c.rows * block.c.columns < kFewestElements) return std::nullopt;
+    const Block wide = block.c.rows <= block.c.columns ? block : block.transposed();
+    take_sample(wide, kFirstLookRows, kFirstLookElements);
+    if (!measure(/*replays=*/false) || !has_large_errors()) return std::nullopt;
+    take_sample(wide, kRecomputedRows, kElements);
+    if (!measure(/*replays=*/true)) return std::nullopt;
+    const std::optional<std::size_t> best = best_candidate();
+    if (!best || significance(kCandidates[*best]) < kLeastDeviations) return std::nullopt;
+
+    const double* const replay = replay_of(*best);
+    const auto is_smaller = [](double x, double y) { return std::abs(x) < std::abs(y); };
+    const std::int64_t index = std::max_element(replay, replay + count(), is_smaller) - replay;
+    return Match{kCandidates[*best], sample_.position(index / columns(), index % columns()),
+                 array(kGot)[index], expected(index)};
+  }
+
+ private:
+  /// bf16, TF32, and HF32's wider form. Ties are too rare in f32 to tell their rules apart.
+  static constexpr std::array<Rounding, 6> kCandidates = {{{8, Direction::kNearest},
+                                                           {8, Direction::kTowardZero},
+                                                           {11, Direction::kNearest},
+                                                           {11, Direction::kTowardZero},
+                                                           {12, Direction::kNearest},
+                                                           {12, Direction::kTowardZero}}};
+  /// By Hoeffding's inequality chance gets this far less than once in e^15, or 3 million, times.
+  static constexpr double kLeastDeviations = 5.5;
+  /// A perfect match on n elements stands about 0.8 * sqrt(n) deviations out.
+  static constexpr std::int64_t kFewestElements = 64;
+  /// Up to here TF32's errors are 5 allowances or more, on positive data too.
+  static constexpr std::int64_t kFewestTerms = 128;
+  /// The errors hold the replay's once, and a correct kernel's not at all. The estimate deviates by
+  /// 0.1 where a sum of 65,536 positive terms is taken in order.
+  static constexpr double kSlopeTolerance = 0.4;
+  /// In norms of the terms: TF32 errs by 0.6 * 2^-11, and 12 bits by half of that.
+  static constexpr double kLeastError = 0x1p-14;
+
+  static constexpr std::int64_t kElements = 1024;
+  static constexpr std::int64_t kMostColumns = 256;
+  static constexpr std::int64_t kMostLines = kMostColumns + kElements / kMostColumns;
+  static constexpr std::int64_t kFirstLookRows = 3;
+  static constexpr std::int64_t kFirstLookElements = 9;
+  /// The terms that are read at once.
+  static constexpr std::int64_t kChunk = 512;
+
+  /// Each has a value for every sampled element. Those of the replays come last.
+  enum Array : std::uint8_t {
+    kGot,
+    kBias,
+    kSums,
+    kTerms,
+    kChunkSums,
+    kChunkTerms,
+    kChunkPartials,
+    kWeights,
+    kTrend,
+    kErrors,
+    kReplays,
+  };
+
+  static bool is_undeclared(const Rounding& rounding, const Precision& p) noexcept {
+    return p.input_unit < 2 * power_of_two(1 - rounding.bits);
+  }
+
+  [[nodiscard]] double* array(std::int64_t which) const noexcept {
+    return arrays_ + which * kElements;
+  }
+  [[nodiscard]] double* replay_of(std::size_t candidate) const noexcept {
+    return array(kReplays + static_cast<std::int64_t>(candidate));
+  }
+  [[nodiscard]] std::int64_t rows() const noexcept { return sample_.c.rows; }
+  [[nodiscard]] std::int64_t columns() const noexcept { return sample_.c.columns; }
+  [[nodiscard]] std::int64_t count() const noexcept { return rows() * columns(); }
+  [[nodiscard]] double dot(const double* x, const double* y) const noexcept {
+    return std::inner_product(x, x + count(), y, 0.0);
+  }
+  [[nodiscard]] double expected(std::int64_t index) const noexcept {
+    const Scalars scalars = precision_.product.scalars;
+    return scalars.alpha * array(kSums)[index] + scalars.beta * array(kBias)[index];
+  }
+
+  /// Rows from all over, and the columns in the middle, which share their cache lines.
+  void take_sample(const Block& block, std::int64_t most_rows, std::int64_t elements) noexcept {
+    const std::int64_t height = std::min(block.c.rows, most_rows);
+    const std::int64_t width = std::min({block.c.columns, elements / height, kMostColumns});
+    sample_ = Spread::over(block.c.rows, height)
+                  .rows_of(block)
+                  .take_columns((block.c.columns - width) / 2, width);
+  }
+
+  /// Calls `visit(length)` with that many terms' factors loaded: the rows of A, then B's columns.
+  template <class Visit>
+  [[nodiscard]] bool for_each_chunk(const Visit& visit) noexcept {
+    for (std::int64_t first = 0; first < sample_.a.columns; first += kChunk) {
+      const std::int64_t length = std::min(kChunk, sample_.a.columns - first);
+      queue_.fetch(sample_.a.take_columns(first, length), factors_);
+      queue_.fetch(sample_.b.take_rows(first, length).transposed(), factors_ + rows() * length);
+      if (!queue_.finish()) return false;
+      visit(length);
+    }
+    return true;
+  }
+
+  void add_chunk(const double* factors, std::int64_t length, double* sums) noexcept {
+    Matrix b = Matrix::dense(DType::kF64, columns(), length).transposed();
+    b.base = factors + rows() * length;
+    host_.recompute({factors, rows(), b, columns(), array(kChunkSums), array(kChunkTerms),
+                     array(kChunkPartials)});
+    for (std::int64_t index = 0; index < count(); ++index) sums[index] += array(kChunkSums)[index];
+  }
+
+  /// Sets the errors, in sums of |terms|. Elements that cannot tell anything get a weight of 0.
+  [[nodiscard]] bool measure(bool replays) noexcept {
+    const std::int64_t arrays = kReplays + (replays ? std::ssize(kCandidates) : 0);
+    for (std::int64_t which = 0; which < arrays; ++which) std::fill_n(array(which), count(), 0.0);
+    queue_.fetch(sample_.c, array(kGot));
+    if (sample_.bias) queue_.fetch(*sample_.bias, array(kBias));
+    const bool has_sums = for_each_chunk([&](std::int64_t length) {
+      add_chunk(factors_, length, array(kSums));
+      for (std::int64_t index = 0; index < count(); ++index)
+        array(kTerms)[index] += array(kChunkTerms)[index];
+      double* const rounded = factors_ + (rows() + columns()) * length;
+      for (std::size_t which = 0; replays && which < kCandidates.size(); ++which) {
+        if (!is_undeclared(kCandidates[which], precision_)) continue;
+        std::transform(factors_, rounded, rounded, kCandidates[which]);
+        add_chunk(rounded, length, replay_of(which));
+      }
+    });
+    const Scalars scalars = precision_.product.scalars;
+    for (std::int64_t index = 0; has_sums && index < count(); ++index) {
+      const double error = opaque((array(kGot)[index] - expected(index)) / scalars.alpha);
+      const double weight =
+          opaque(1 / (array(kTerms)[index] +
+                      std::abs(scalars.beta * array(kBias)[index] / scalars.alpha)));
+      if (!is_within(error * weight, 1)) continue;
+      array(kWeights)[index] = weight;
+      array(kErrors)[index] = error * weight;
+    }
+    return has_sums;
+  }
+
+  /// Spares most correct products the replays. A norm of terms is at least their sum over sqrt(K).
+  [[nodiscard]] bool has_large_errors() const noexcept {
+    const double* const weights = array(kWeights);
+    const auto telling = std::count_if(weights, weights + count(), [](double x) { return x > 0; });
+    return dot(array(kErrors), array(kErrors)) * precision_.depth() >=
+           static_cast<double>(telling) * kLeastError * kLeastError;
+  }
+
+  /// Takes `share` of its mean from each row, or each column. It returns the means' sum of squares
+  /// over all elements. A short line would lose too much with its mean.
+  double take_means(double* x, bool of_rows, double share) const noexcept {
+    constexpr std::int64_t kShortestLine = 8;
+    const std::int64_t length = of_rows ? columns() : rows();
+    const std::int64_t stride = of_rows ? 1 : columns();
+    double squares = 0;
+    for (std::int64_t line = 0; line < count() / length && length >= kShortestLine; ++line) {
+      double* const first = x + line * (of_rows ? columns() : 1);
+      double sum = 0;
+      for (std::int64_t at = 0; at < length; ++at) sum += first[at * stride];
+      const double mean = sum / static_cast<double>(length);
+      for (std::int64_t at = 0; at < length; ++at) first[at * stride] -= share * mean;
+      squares += mean * sum;
+    }
+    return squares;
+  }
+
+  void take_overall_mean(double* x) const noexcept {
+    const double mean = std::accumulate(x, x + count(), 0.0) / static_cast<double>(count());
+    std::for_each(x, x + count(), [mean](double& value) { value -= mean; });
+  }
+
+  /// On data of one sign, most of an error is shared by its whole row or column. Those few means
+  /// must count no more than any one element does.
+  void measure_means() noexcept {
+    double* const rest = array(kChunkSums);
+    std::copy_n(array(kErrors), count(), rest);
+    take_overall_mean(rest);
+    const double of_row = take_means(rest, /*of_rows=*/true, 1) / static_cast<double>(rows());
+    const double of_column =
+        take_means(rest, /*of_rows=*/false, 1) / static_cast<double>(columns());
+    const double of_element = dot(rest, rest) / static_cast<double>(count());
+    row_excess_ = of_row > of_element ? 1 - std::sqrt(of_element / of_row) : 0;
+    column_excess_ = of_column > of_element ? 1 - std::sqrt(of_element / of_column) : 0;
+  }
+
+  void whiten(double* x) const noexcept {
+    take_overall_mean(x);
+    take_means(x, /*of_rows=*/true, row_excess_);
+    take_means(x, /*of_rows=*/false, column_excess_);
+  }
+
+  /// Leaves what a biased accumulator cannot cause. Its errors follow the results, as do a part of
+  /// those of truncated factors.
+  void remove_trends(double* x) const noexcept {
+    whiten(x);
+    const double* const trend = array(kTrend);
+    const double squares = dot(trend, trend);
+    const double share = squares > 0 ? dot(x, trend) / squares : 0;
+    for (std::int64_t index = 0; index < count(); ++index) x[index] -= share * trend[index];
+  }
+
+  /// The one that explains most of the errors, among those that the errors hold about once.
+  [[nodiscard]] std::optional<std::size_t> best_candidate() noexcept {
+    const double* const weights = array(kWeights);
+    const double* const sums = array(kSums);
+    const auto weighed = [&](std::int64_t index, double value) {
+      return weights[index] > 0 ? weights[index] * value : 0;
+    };
+    for (std::int64_t index = 0; index < count(); ++index)
+      array(kTrend)[index] = weighed(index, sums[index]);
+    measure_means();
+    whiten(array(kTrend));
+    remove_trends(array(kErrors));
+    std::optional<std::size_t> best;
+    double most_explained = 0;
+    for (std::size_t which = 0; which < kCandidates.size(); ++which) {
+      if (!is_undeclared(kCandidates[which], precision_)) continue;
+      double* const replay = replay_of(which);
+      for (std::int64_t index = 0; index < count(); ++index)
+        replay[index] = weighed(index, replay[index] - sums[index]);
+      remove_trends(replay);
+      const double shared = dot(replay, array(kErrors));
+      const double squares = dot(replay, replay);
+      const double explained = 2 * shared - squares;
+      if (!is_within(shared - squares, kSlopeTolerance * squares) || explained <= most_explained)
+        continue;
+      best = which;
+      most_explained = explained;
+    }
+    return best;
+  }
+
+  /// Beside some partners, a correct accumulator does drop a factor's low bits: those of up to 3
+  /// bits, and one over a small odd number n, since rounding x / n rounds x to n times the grid.
+  /// The likeness falls as 1 / n, and to a few percent at 2^-8 from such a value.
+  static bool is_simple(double partner) noexcept {
+    const auto has_few_bits = [](double x, std::uint64_t low) {
+      const std::uint64_t rest = std::bit_cast<std::uint64_t>(x) >> 44U & low;
+      return rest == 0 || rest == low;
+    };
+    for (int odd = 3; odd < 16; odd += 2) {
+      if (has_few_bits(partner * odd, 0xff)) return true;
+    }
+    return has_few_bits(partner, 0x3f);
+  }
+
+  /// Which way a rounding moves a factor, apart from its mean, times the factor's leading bit.
+  /// Round numbers with a little noise lose that noise in any long sum. So it is 0 within an eighth
+  /// of a last place from the mean, and where three bits fewer would give the same.
+  static double lean_of(double factor, const Rounding& rounding) noexcept {
+    const double rounded = rounding(factor);
+    if (!is_finite(factor) || rounded == factor ||
+        rounded == Rounding{rounding.bits - 3, rounding.direction}(factor))
+      return 0;
+    const double size = Rounding{1, Direction::kTowardZero}(factor);
+    const double mean = rounding.direction == Direction::kNearest ? 0 : -0.5;
+    const double places = (rounded - factor) / size * power_of_two(rounding.bits - 1) - mean;
+    if (std::abs(places) < 0.125) return 0;
+    return places > 0 ? size : -size;
+  }
+
+  /// The errors' likeness to the replay's is a sum over the factors, of each one's lean times a
+  /// weight. For a correct kernel each of those is as likely positive as negative, and this is
+  /// their sum over their L2 norm. Factors with the same leading bits lean alike, and so count as
+  /// one, however the data repeats them.
+  [[nodiscard]] double significance(const Rounding& rounding) noexcept {
+    whiten(array(kErrors));
+    std::array<double, 1024> buckets = {};
+    const auto add = [&](double factor, double weight) {
+      const auto leading =
+          std::bit_cast<std::uint64_t>(factor) << 12U >> static_cast<unsigned>(64 - rounding.bits);
+      buckets[leading % buckets.size()] += lean_of(factor, rounding) * weight;
+    };
+    const double alpha = precision_.product.scalars.alpha;
+    const bool has_factors = for_each_chunk([&](std::int64_t length) {
+      double* const partners = factors_ + (rows() + columns()) * length;
+      std::transform(factors_, partners, partners, [&](double x) {
+        return !is_finite(x) || is_simple(x) || is_simple(alpha * x) ? 0 : x;
+      });
+      for (std::int64_t line = 0; line < rows() + columns(); ++line) {
+        std::array<double, kChunk> weights = {};
+        add_partners(line, partners, length, weights.data());
+        for (std::int64_t k = 0; k < length; ++k)
+          add(factors_[line * length + k], weights[static_cast<std::size_t>(k)]);
+      }
+    });
+    const double norm =
+        std::sqrt(std::inner_product(buckets.begin(), buckets.end(), buckets.begin(), 0.0));
+    if (!has_factors || !is_finite(norm) || norm == 0) return 0;
+    return std::accumulate(buckets.begin(), buckets.end(), 0.0) / norm;
+  }
+
+  /// Adds each line that this one is multiplied with, times the error of their element.
+  void add_partners(std::int64_t line, const double* partners, std::int64_t length,
+                    double* weights) const noexcept {
+    const bool is_row = line < rows();
+    for (std::int64_t other = 0; other < (is_row ? columns() : rows()); ++other) {
+      const std::int64_t index =
+          is_row ? line * columns() + other : other * columns() + line - rows();
+      const double error = array(kErrors)[index] * array(kWeights)[index];
+      const double* const partner = partners + (is_row ? rows() + other : other) * length;
+      for (std::int64_t k = 0; k < length; ++k) weights[k] += error * partner[k];
+    }
+  }
+
+  const Precision& precision_;
+  Queue& queue_;
+  Queue host_;
+  Block sample_ = {};
+  /// The shares of their means that `whiten` takes from rows and from columns.
+  double row_excess_ = 0;
+  double column_excess_ = 0;
+  /// A chunk of the factors, and a changed copy of it.
+  double* factors_ = nullptr;
+  double* arrays_ = nullptr;
+};
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -1,0 +1,266 @@
+#pragma once
+
+// Replays mistakes in the addresses: a transposed operand, a wrong stride and a misread bias.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "matcheck/core/config.h"
+#include "matcheck/verify/detail/diagnose/replay.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// In elements.
+struct Strides {
+  static Strides of(const Matrix& x) noexcept {
+    return {x.row_stride_bytes / size_bytes(x.dtype), x.column_stride_bytes / size_bytes(x.dtype)};
+  }
+  [[nodiscard]] Matrix applied_to(Matrix x) const noexcept {
+    x.row_stride_bytes = row * size_bytes(x.dtype);
+    x.column_stride_bytes = column * size_bytes(x.dtype);
+    return x;
+  }
+  friend bool operator==(const Strides&, const Strides&) noexcept = default;
+
+  std::int64_t row;
+  std::int64_t column;
+};
+
+/// The strides that a kernel might take for a matrix's, the likeliest first.
+class StrideGuesses {
+ public:
+  static constexpr std::size_t kMost = 48;
+
+  StrideGuesses(const Matrix& x, const Geometry& geometry) noexcept : own_(Strides::of(x)) {
+    add({x.columns, 1});
+    add({1, x.rows});
+    add({own_.column, own_.row});
+    const bool is_by_rows =
+        x.columns == 1 || (x.rows > 1 && std::abs(own_.row) > std::abs(own_.column));
+    const std::int64_t leading = is_by_rows ? own_.row : own_.column;
+    const std::int64_t length = is_by_rows ? x.columns : x.rows;
+    const auto add_leading = [&](std::int64_t stride) {
+      if (stride < 0 && leading >= 0) return;
+      add(is_by_rows ? Strides{stride, own_.column} : Strides{own_.row, stride});
+    };
+    for (const std::int64_t stride : {length, geometry.m, geometry.n, geometry.k, std::int64_t{0},
+                                      leading / 2, leading / 4, 2 * leading, 4 * leading})
+      add_leading(stride);
+    for (std::int64_t step = 1; step <= 128; step *= 2) {
+      add_leading(round_up(length, step));
+      add_leading(length / step * step);
+      add_leading(leading + step);
+      add_leading(leading - step);
+    }
+    add(is_by_rows ? Strides{own_.row, 1} : Strides{1, own_.column});
+  }
+
+  [[nodiscard]] const Strides* begin() const noexcept { return guesses_.data(); }
+  [[nodiscard]] const Strides* end() const noexcept { return begin() + count_; }
+
+ private:
+  void add(Strides guess) noexcept {
+    if (guess != own_ && std::find(begin(), end(), guess) == end()) guesses_[count_++] = guess;
+  }
+
+  Strides own_;
+  std::array<Strides, kMost> guesses_ = {};
+  std::size_t count_ = 0;
+};
+
+/// The offsets from a tensor's lowest element to its highest. No replay reads outside them.
+class Footprint {
+ public:
+  explicit Footprint(const Matrix& x) noexcept : lowest_(x.offset_bytes), highest_(lowest_) {
+    extend(x.rows, x.row_stride_bytes);
+    extend(x.columns, x.column_stride_bytes);
+  }
+  Footprint(const BatchedMatrix& x, const Shape& batch) noexcept : Footprint(x.first) {
+    for (int axis = 0; axis < batch.rank(); ++axis)
+      extend(batch[axis], x.batch_strides_bytes[axis]);
+  }
+
+  [[nodiscard]] bool holds(const Matrix& x) const noexcept {
+    const Footprint part(x);
+    return lowest_ <= part.lowest_ && part.highest_ <= highest_;
+  }
+
+ private:
+  void extend(std::int64_t extent, std::int64_t stride) noexcept {
+    (stride < 0 ? lowest_ : highest_) += (extent - 1) * stride;
+  }
+
+  std::int64_t lowest_;
+  std::int64_t highest_;
+};
+
+/// A square matrix transposed, or a contiguous one read in the other order.
+inline std::optional<Matrix> in_other_order(const Matrix& x) noexcept {
+  if (x.rows == x.columns) return x.transposed();
+  const Strides row_major = {x.columns, 1};
+  const Strides column_major = {1, x.rows};
+  if (Strides::of(x) == row_major) return column_major.applied_to(x);
+  if (Strides::of(x) == column_major) return row_major.applied_to(x);
+  return std::nullopt;
+}
+
+/// Whether the samples come about if each block is first passed to `misread`. One of several
+/// guesses must hold throughout.
+template <class Misread>
+bool is_reproduced_by_factors(const Replay& replay, double tried, const Misread& misread) noexcept {
+  const Problem& problem = replay.problem;
+  const Footprint a(problem.a, problem.geometry.batch);
+  const Footprint b(problem.b, problem.geometry.batch);
+  const auto value_of = [&](const SampledElement& sample) -> std::optional<double> {
+    Block block = replay.block_of(sample);
+    misread(block);
+    if (!a.holds(block.a.take_rows(sample.row, 1)) ||
+        !b.holds(block.b.take_columns(sample.column, 1)))
+      return std::nullopt;
+    const double product = replay.product(block, sample.row, sample.column);
+    // The gaps in a tensor may hold anything, and a NaN from them tells nothing.
+    if (!is_finite(product) && !is_finite(sample.got)) return std::nullopt;
+    return product + sample.bias;
+  };
+  return tried > 1 ? replay.is_reproduced_throughout_by(value_of, tried)
+                   : replay.is_reproduced_by(value_of);
+}
+
+inline Explanation find_misread_factor(const Replay& replay, Matrix Block::*factor) noexcept {
+  const bool is_a = factor == &Block::a;
+  const std::string_view side = is_a ? "left" : "right";
+  const Geometry& geometry = replay.problem.geometry;
+  const Matrix first = replay.problem.block(0).*factor;
+  if (geometry.k == 0) return {};
+  if (in_other_order(first) && is_reproduced_by_factors(replay, 1, [&](Block& block) {
+        block.*factor = in_other_order(block.*factor).value_or(first);
+      })) {
+    return {is_a ? Cause::kTransposedA : Cause::kTransposedB, "a transposed operand: the {} one",
+            side};
+  }
+  constexpr double kTried = StrideGuesses::kMost;
+  if (replay.problem.batch_count() > 1 &&
+      is_reproduced_by_factors(replay, kTried, [&](Block& block) { block.*factor = first; })) {
+    return {Cause::kWrongStride, "a wrong stride: every batch read the {} operand of the first",
+            side};
+  }
+  if (!first.is_in_memory()) return {};
+  const Strides own = Strides::of(first);
+  for (const Strides& guess : StrideGuesses(first, geometry)) {
+    const auto misread = [&](Block& block) { block.*factor = guess.applied_to(block.*factor); };
+    if (!is_reproduced_by_factors(replay, kTried, misread)) continue;
+    return {Cause::kWrongStride,
+            "a wrong stride: the {} operand, as {}, has strides ({}, {}) and was read "
+            "with ({}, {})",
+            side,
+            std::string_view(is_a ? "[m, k]" : "[k, n]"),
+            own.row,
+            own.column,
+            guess.row,
+            guess.column};
+  }
+  return {};
+}
+
+inline Explanation find_misread_a(const Replay& replay) noexcept {
+  return find_misread_factor(replay, &Block::a);
+}
+inline Explanation find_misread_b(const Replay& replay) noexcept {
+  return find_misread_factor(replay, &Block::b);
+}
+
+/// An address then holds the element that the wrong strides send there, if any. Strides that
+/// overlap are left out, since the order of the writes would matter.
+inline Explanation find_misplaced_output(const Replay& replay) noexcept {
+  const Geometry& geometry = replay.problem.geometry;
+  const Strides own = Strides::of(replay.problem.c.first);
+  if (own.row < 0 || own.column < 0) return {};
+  for (const Strides& guess : StrideGuesses(replay.problem.c.first, geometry)) {
+    const bool is_by_rows = guess.column == 1 && guess.row >= geometry.n;
+    if (!is_by_rows && (guess.row != 1 || guess.column < geometry.m)) continue;
+    const auto stored = [&](const SampledElement& sample) -> std::optional<double> {
+      const std::int64_t offset = sample.row * own.row + sample.column * own.column;
+      const std::int64_t row = is_by_rows ? offset / guess.row : offset % guess.column;
+      const std::int64_t column = is_by_rows ? offset % guess.row : offset / guess.column;
+      if (row >= geometry.m || column >= geometry.n) return std::nullopt;
+      const Block block = replay.block_of(sample);
+      return replay.product(block, row, column) + replay.bias(block, row, column);
+    };
+    if (!replay.is_reproduced_throughout_by(stored, StrideGuesses::kMost)) continue;
+    return {Cause::kWrongStride,
+            "a wrong stride: the output has strides ({}, {}) and was written with "
+            "({}, {})",
+            own.row,
+            own.column,
+            guess.row,
+            guess.column};
+  }
+  return {};
+}
+
+inline Explanation find_misread_bias(const Replay& replay) noexcept {
+  const Problem& problem = replay.problem;
+  if (!problem.bias) return {};
+  const Footprint footprint(*problem.bias, problem.geometry.batch);
+  // `element(bias, row, column)` is the part of the bias that an element was given.
+  const auto fits = [&](const auto& element) {
+    return replay.is_reproduced_by(
+        [&](const SampledElement& sample) -> std::optional<double> {
+          const Matrix read = element(problem.bias->at(sample.batch, problem.geometry.batch),
+                                      sample.row, sample.column);
+          if (!footprint.holds(read)) return std::nullopt;
+          return sample.product() + replay.precision.product.scalars.beta * replay.read(read, 0, 0);
+        },
+        2 * StrideGuesses::kMost);
+  };
+  const auto at = [](const Matrix& x, std::int64_t row, std::int64_t column) {
+    return x.take_rows(row, 1).take_columns(column, 1);
+  };
+  const auto fits_strides = [&](Strides strides) {
+    return fits([&](const Matrix& x, std::int64_t row, std::int64_t column) {
+      return at(strides.applied_to(x), row, column);
+    });
+  };
+  const Matrix& first = problem.bias->first;
+  const Strides own = Strides::of(first);
+  const std::array<std::pair<Strides, std::string_view>, 4> plain = {{
+      {{0, 0}, "its first element was added everywhere"},
+      {{0, own.column}, "its first row was added to every row"},
+      {{own.row, 0}, "its first column was added to every column"},
+      {{own.column, own.row}, "its rows were taken for columns"},
+  }};
+  for (const auto& [strides, text] : plain) {
+    if (fits_strides(strides)) return {Cause::kMisreadBias, "a misread bias: {}", text};
+  }
+  if (fits([&](const Matrix&, std::int64_t i, std::int64_t j) { return at(first, i, j); }))
+    return {Cause::kMisreadBias, "a misread bias: every batch got that of the first"};
+  for (std::int64_t tile = 2; tile < problem.geometry.n; tile *= 2) {
+    if (fits([&](const Matrix& x, std::int64_t i, std::int64_t j) { return at(x, i, j % tile); })) {
+      return {Cause::kMisreadBias, "a misread bias: every tile got that of the first {} columns",
+              tile};
+    }
+  }
+  for (const std::int64_t shift : {1, -1}) {
+    if (fits([&](const Matrix& x, std::int64_t i, std::int64_t j) { return at(x, i, j + shift); }))
+      return {Cause::kMisreadBias, "a misread bias: column j got that of j{:+}", shift};
+  }
+  for (const Strides& guess : StrideGuesses(first, problem.geometry)) {
+    if (!fits_strides(guess)) continue;
+    return {Cause::kMisreadBias,
+            "a misread bias: it has strides ({}, {}) and was read with ({}, {})",
+            own.row,
+            own.column,
+            guess.row,
+            guess.column};
+  }
+  return {};
+}
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -1,0 +1,150 @@
+#pragma once
+
+// Looks for wrong rows among the right ones, and the same for columns. A line is either of them.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "matcheck/core/config.h"
+#include "matcheck/verify/detail/diagnose/replay.h"
+#include "matcheck/verify/detail/diagnose/strip.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// Finds each sampled line's source by its part of a strip, and then replays the samples from it.
+class PermutationSearch {
+ public:
+  PermutationSearch(const Replay& replay, const Strips& strips, bool by_rows) noexcept
+      : replay_(replay),
+        strip_(by_rows ? strips.of_rows : strips.of_columns),
+        batch_(strips.batch),
+        by_rows_(by_rows),
+        lines_(by_rows ? replay.problem.block(batch_) : replay.problem.block(batch_).transposed()) {
+  }
+
+  /// Lines of the output move with their bias, and those of a factor without it.
+  [[nodiscard]] Explanation find() const noexcept {
+    if (lines_.c.rows < 2 || !is_finite(replay_.worst().error())) return {};
+    const Explanation found = find(/*moves_bias=*/true);
+    return found || !lines_.bias ? found : find(/*moves_bias=*/false);
+  }
+
+ private:
+  static constexpr std::size_t kMostLines = 12;
+  using Part = std::array<double, Strip::kWidth>;
+
+  struct Source {
+    std::int64_t line = 0;
+    /// Summed over the strip, for this line and for the next best.
+    double misfit = 1e300;
+    double runner_up = 1e300;
+  };
+  struct Move {
+    std::int64_t from = -1;
+    std::int64_t to = -1;
+  };
+
+  [[nodiscard]] std::int64_t across(const SampledElement& sample) const noexcept {
+    return by_rows_ ? sample.row : sample.column;
+  }
+  [[nodiscard]] std::int64_t along(const SampledElement& sample) const noexcept {
+    return by_rows_ ? sample.column : sample.row;
+  }
+
+  [[nodiscard]] Part part_of(std::int64_t line) const noexcept {
+    Part got = {};
+    replay_.queue.fetch(lines_.c.take_rows(line, 1).take_columns(strip_.first, strip_.width),
+                        got.data());
+    return replay_.queue.finish() ? got : Part();
+  }
+
+  /// What a line would have in the strip if it came from `source`.
+  [[nodiscard]] double moved(std::int64_t line, std::int64_t source, std::int64_t slot,
+                             bool moves_bias) const noexcept {
+    return strip_.at(source, strip_.first + slot).product +
+           strip_.at(moves_bias ? source : line, strip_.first + slot).bias;
+  }
+
+  [[nodiscard]] Source source_of(std::int64_t line, const Part& got,
+                                 bool moves_bias) const noexcept {
+    Source best;
+    for (std::int64_t source = 0; source < lines_.c.rows; ++source) {
+      double misfit = 0;
+      for (std::int64_t slot = 0; slot < strip_.width; ++slot)
+        misfit +=
+            std::abs(got[static_cast<std::size_t>(slot)] - moved(line, source, slot, moves_bias));
+      if (!is_finite(misfit)) continue;
+      best.runner_up = std::min(best.runner_up, std::max(misfit, best.misfit));
+      if (misfit < best.misfit) best = {source, misfit, best.runner_up};
+    }
+    return best;
+  }
+
+  /// Of the line's elements in the strip. Their allowance is the sample's, so a miss says nothing.
+  [[nodiscard]] double bits_in_strip(const SampledElement& sample, const Part& got,
+                                     std::int64_t source, bool moves_bias) const noexcept {
+    const std::int64_t line = across(sample);
+    double bits = 0;
+    for (std::int64_t slot = 0; slot < strip_.width; ++slot) {
+      SampledElement element = sample;
+      element.got = got[static_cast<std::size_t>(slot)];
+      element.expected = moved(line, line, slot, moves_bias);
+      element.allowed += replay_.precision.output_unit * std::abs(element.got);
+      if (strip_.first + slot != along(sample) &&
+          strip_.at(source, strip_.first + slot).product != 0 &&
+          replay_.reproduces(element, moved(line, source, slot, moves_bias)))
+        bits += replay_.evidence_bits(element);
+    }
+    return bits;
+  }
+
+  /// Each line needs a source of its own, which has left its place. Its choice costs evidence.
+  [[nodiscard]] Explanation find(bool moves_bias) const noexcept {
+    std::array<Move, kMostLines> moves = {};
+    Move* end = moves.data();
+    double bits = 0;
+    for (const SampledElement& sample : replay_.wrong) {
+      const std::int64_t line = across(sample);
+      const Move* const known =
+          std::find_if(moves.data(), end, [&](const Move& move) { return move.to == line; });
+      if (sample.batch != batch_ || known == moves.data() + kMostLines) continue;
+      const Part got = part_of(line);
+      const Source source =
+          known == end ? source_of(line, got, moves_bias) : Source{known->from, 0};
+      // Among lines that are alike in the strip, as zeros are, the source is anyone's guess.
+      const double near = 2 * static_cast<double>(strip_.width) * replay_.tolerance(sample);
+      if (source.runner_up <= 2 * source.misfit && source.runner_up <= near) continue;
+      const std::int64_t at = along(sample);
+      const double product = by_rows_ ? replay_.product(lines_, source.line, at)
+                                      : replay_.product(lines_.transposed(), at, source.line);
+      const double bias = moves_bias ? replay_.bias(lines_, source.line, at) : sample.bias;
+      if (!replay_.reproduces(sample, product + bias)) return {};
+      if (product != 0) bits += replay_.evidence_bits(sample);
+      if (known != end) continue;
+      const bool is_copy = is_same(replay_.read(lines_.c, source.line, at), sample.got) &&
+                           part_of(source.line) == got;
+      if (is_copy || std::any_of(moves.data(), end, [&](Move x) { return x.from == source.line; }))
+        return {};
+      *end++ = {source.line, line};
+      bits += bits_in_strip(sample, got, source.line, moves_bias) -
+              std::log2(static_cast<double>(lines_.c.rows));
+    }
+    if (bits < kConvincingBits) return {};
+    return {by_rows_ ? Cause::kPermutedRows : Cause::kPermutedColumns,
+            "permuted {0}s: {0} {1} holds the product of {0} {2}",
+            std::string_view(by_rows_ ? "row" : "column"), moves[0].to, moves[0].from};
+  }
+
+  const Replay& replay_;
+  const Strip& strip_;
+  std::int64_t batch_;
+  bool by_rows_;
+  /// Turned so that lines are its rows.
+  Block lines_;
+};
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

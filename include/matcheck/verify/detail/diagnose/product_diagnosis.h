@@ -1,0 +1,130 @@
+#pragma once
+
+// The course of a product's diagnosis: find the wrong elements, then replay mistakes on them.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+
+#include "matcheck/backend/detail/select_backend.h"
+#include "matcheck/core/config.h"
+#include "matcheck/core/detail/scratch.h"
+#include "matcheck/verify/detail/confirm/input_fingerprint.h"
+#include "matcheck/verify/detail/diagnose/known_bugs.h"
+#include "matcheck/verify/detail/diagnose/layout_bugs.h"
+#include "matcheck/verify/detail/diagnose/permutations.h"
+#include "matcheck/verify/detail/diagnose/shortcut_search.h"
+#include "matcheck/verify/detail/lower/call_rules.h"
+#include "matcheck/verify/detail/lower/quantized_copies.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// A mistake is named if no other of its rank fits; if one does, the cause is kUnknown. Those with
+/// nothing to fit rank first: a stuck accumulator is also some tail and some scale, and a few
+/// swapped rows are also some stride.
+inline Explanation explain_wrong_elements(const Replay& replay, const Strips& strips) noexcept {
+  const auto the_only = [&](std::initializer_list<Explanation (*)(const Replay&)> searches) {
+    Explanation only;
+    for (const auto search : searches) {
+      const Explanation found = search(replay);
+      if (found) only = only ? Explanation(Cause::kUnknown, "") : found;
+    }
+    return only;
+  };
+  const bool rounds = !replay.precision.is_exact();
+  Explanation found = rounds ? find_truncated_output(replay) : Explanation();
+  if (!found) {
+    found = the_only({find_flipped_bit, find_miscounted_bias, find_misread_bias});
+  }
+  if (!found) found = PermutationSearch(replay, strips, /*by_rows=*/true).find();
+  if (!found) found = PermutationSearch(replay, strips, /*by_rows=*/false).find();
+  if (!found) found = the_only({find_misread_a, find_misread_b});
+  if (!found) found = find_misplaced_output(replay);
+  if (!found && rounds) found = ShortcutSearch(replay).find();
+  return found ? found : the_only({find_dropped_tail, find_uniform_scale});
+}
+
+/// Whether inputs rounded to `bits` could have moved the worst element that far: by a last place of
+/// both factors, in the sum and in 2 norms of its terms.
+inline bool may_be_rounded_inputs(const Replay& replay, int bits) noexcept {
+  const SampledElement& worst = replay.worst();
+  const auto [a, b] = replay.factors(replay.block_of(worst), worst.row, worst.column);
+  RunningNorm norm;
+  for (std::size_t k = 0; k < a.size(); ++k) norm.add(a[k] * b[k]);
+  const double size =
+      std::abs(worst.product()) + 2 * std::abs(replay.precision.product.scalars.alpha) * norm.rms();
+  return is_within(worst.error(), power_of_two(2 - bits) * size + 2 * worst.allowed);
+}
+
+/// In the output's row-major order. It is 0 for a finding in the weights.
+inline std::int64_t position_of_first_finding(const Report& report) noexcept {
+  if (report.findings.empty() || report.findings[0].kind == FindingKind::kOperandChanged) return 0;
+  std::int64_t position = 0;
+  for (int axis = 0; axis < report.shape.rank(); ++axis) {
+    position = position * report.shape[axis] +
+               std::clamp<std::int64_t>(report.findings[0].index[axis], 0, report.shape[axis] - 1);
+  }
+  return position;
+}
+
+inline Status diagnose_product(const Report& report, const Call& call, const Argument& output,
+                               Problem problem, bool caller_flushes, Context& context,
+                               Diagnosis& diagnosis) noexcept {
+  const Precision precision =
+      resolve_precision(product_facts(call, problem), report.arithmetic, report.bound,
+                        output.tensor.device.kind == DeviceKind::kCpu && caller_flushes);
+  Queue queue = open_queue(call.name, context, output.tensor.device,
+                           {call.plain_a(), call.plain_b(), call.read_bias(), &output});
+  Problem folded = problem;
+  fold_batches_into_rows(folded);
+  const bool has_fingerprint = InputFingerprint::applies(folded, precision);
+  InputFingerprint fingerprint(precision, queue, cpu_backend(context.options().cpu_backend));
+  ConfirmScratch scratch;
+  TileScratch tiles;
+  double* lines = nullptr;
+  const std::int64_t m = problem.geometry.m;
+  const std::int64_t n = problem.geometry.n;
+  const std::int64_t wrong = position_of_first_finding(report);
+  Strips strips;
+  MATCHECK_TRY(divide_scratch("diagnose", context, [&](Arena& arena) {
+    scratch = ConfirmScratch(arena, problem);
+    if (problem.is_quantized()) tiles = TileScratch(arena, problem.geometry.k, 1);
+    lines = arena.take<double>(3, problem.geometry.k);
+    strips = {wrong / n / m, Strip(arena, m, n, wrong % n), Strip(arena, n, m, wrong / n % m)};
+    if (has_fingerprint) fingerprint.divide(arena, folded.geometry);
+  }));
+  QuantizedCopies copies;
+  copies.read_on_host(problem, queue);
+  MATCHECK_TRY(queue.status());
+  queue.stream().tiles = tiles;
+  Report unused;
+  ReportBuilder builder(unused, 1);
+  // A judge that has a doubt already spends no time on further ones.
+  builder.add_doubt(Doubt::kUnconfirmedSuspect, 0);
+  Confirmer confirmer(queue, ElementBound(precision), scratch, builder);
+
+  ErrorScan scan(problem, confirmer, strips, diagnosis);
+  if (!scan.run()) return queue.status();
+  diagnosis.terms = problem.geometry.k;
+  const Replay replay(problem, precision, scan, lines, queue);
+  const bool has_wrong = diagnosis.wrong_elements > 0;
+  Explanation found = has_wrong ? explain_wrong_elements(replay, strips) : Explanation();
+  // Rounded inputs may hide behind the errors of the sum, and then look like a scale or a tail.
+  const auto is_rounding = [&](int bits) {
+    return !has_wrong || may_be_rounded_inputs(replay, bits);
+  };
+  const bool is_fitted = found.cause == Cause::kUnknown || found.cause == Cause::kUniformScale ||
+                         found.cause == Cause::kDroppedKTail || found.preset == "tensor_core";
+  if (has_fingerprint && is_fitted && is_rounding(8)) {
+    const std::optional<InputFingerprint::Match> match = fingerprint.find(folded.block(0));
+    if (match && is_rounding(match->rounding.bits))
+      found = explain_rounded_inputs("inputs", match->rounding, DType::kF32);
+  }
+  found.enter_in(diagnosis);
+  return queue.status();
+}
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -1,0 +1,407 @@
+#pragma once
+
+// Replays undeclared shortcuts: an output cut short, rounded inputs, a narrow accumulator and a sum
+// of rounded parts. Their errors are too small to tell by tolerance, so replays compete: the one
+// that comes closest must explain nearly all of the error.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "matcheck/core/config.h"
+#include "matcheck/verify/detail/diagnose/replay.h"
+#include "matcheck/verify/detail/diagnose/shortcut.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+inline std::string_view describe_direction(Direction direction) noexcept {
+  constexpr std::array<std::string_view, 4> kTexts = {
+      "to nearest", "toward zero", "to nearest with ties away from zero", "toward -inf"};
+  return kTexts[static_cast<std::size_t>(direction)];
+}
+
+/// Adds how to declare a shortcut, if there is a preset for it.
+inline Explanation with_preset(Explanation found, std::string_view preset) noexcept {
+  found.preset = preset;
+  if (!preset.empty()) found.append("; declare the arithmetic \"{}\" if that is intended", preset);
+  return found;
+}
+
+/// `which` is the subject of the sentence. No declaration narrows f64.
+inline Explanation explain_rounded_inputs(std::string_view which, const Rounding& rounding,
+                                          DType input) noexcept {
+  Explanation found(Cause::kArithmetic, "{} rounded to {} significant bits, {}", which,
+                    rounding.bits, describe_direction(rounding.direction));
+  if (input == DType::kF64) return found;
+  if (rounding.bits == 8) return with_preset(found, "bf16");
+  if (rounding.bits == 12) return with_preset(found, "hf32");
+  if (rounding.bits != 11) return found;
+  found.append(": consistent with TF32");
+  return with_preset(found, "tf32");
+}
+
+/// Whether every sample, right or wrong, is what `storage` makes of a sum that is right.
+inline bool is_stored_by(const Replay& replay, const Storage& storage) noexcept {
+  const auto is_stored = [&](const SampledElement& sample) {
+    if (!is_finite(sample.expected)) return true;
+    const double slack =
+        std::max(0.0, sample.allowed - replay.precision.output_unit * std::abs(sample.expected));
+    return is_finite(sample.got) && is_same(storage(sample.got), sample.got) &&
+           storage(sample.expected - slack) <= sample.got &&
+           sample.got <= storage(sample.expected + slack);
+  };
+  return std::all_of(replay.wrong.begin(), replay.wrong.end(), is_stored) &&
+         std::all_of(replay.any.begin(), replay.any.end(), is_stored);
+}
+
+/// With about one term to an element, an accumulator of that type gives the same.
+inline bool is_also_summed_in(const Replay& replay, const Storage& storage) noexcept {
+  const Shortcut accumulator = {.total = storage, .count = 1};
+  const double alpha = replay.precision.product.scalars.alpha;
+  return replay.problem.geometry.k > 1 &&
+         std::all_of(replay.wrong.begin(), replay.wrong.end(), [&](const SampledElement& sample) {
+           const auto [a, b] = replay.factors(replay.block_of(sample), sample.row, sample.column);
+           return is_same(storage(alpha * accumulator.sum(a, b, 0) + sample.bias), sample.got);
+         });
+}
+
+/// The result was cut to its own dtype, or passed through a narrower one.
+inline Explanation find_truncated_output(const Replay& replay) noexcept {
+  const DType output = replay.precision.product.output;
+  for (const DType dtype : {output, DType::kF32, DType::kF16, DType::kBF16}) {
+    if (dtype != output && format_of(dtype).unit() <= format_of(output).unit()) continue;
+    for (const Direction direction : {Direction::kNearest, Direction::kTowardZero}) {
+      // In the accumulator's own precision, the sum's errors would cover the last rounding.
+      const bool is_own = dtype == output;
+      if (is_own && (direction == Direction::kNearest || !replay.precision.has_coarse_output()))
+        continue;
+      if (!is_stored_by(replay, Storage::in(dtype, direction))) continue;
+      if (is_own) {
+        return {Cause::kTruncatedOutput, "a truncated output: it was cut to {} instead of rounded",
+                name_of(dtype)};
+      }
+      if (direction == Direction::kNearest && is_also_summed_in(replay, Storage::in(dtype)))
+        return {Cause::kUnknown, ""};
+      return {Cause::kTruncatedOutput,
+              "a truncated output: it was rounded to {}, {}, on its way to {}", name_of(dtype),
+              describe_direction(direction), name_of(output)};
+    }
+  }
+  return {};
+}
+
+class ShortcutSearch {
+ public:
+  /// Requires a product of floats.
+  explicit ShortcutSearch(const Replay& replay) noexcept
+      : replay_(replay),
+        facts_(replay.precision.product),
+        depth_(static_cast<std::size_t>(facts_.k)) {
+    // Long sums cost more to replay, and each of them tells more.
+    const std::size_t most = depth_ > 1024 ? kSamples / 5 : kSamples;
+    for (const std::span<const SampledElement> source : {replay.wrong, replay.any}) {
+      for (const SampledElement& sample : source.first(std::min(most, source.size()))) {
+        if (is_finite(sample.expected) && !is_repeated(samples(), sample))
+          samples_[count_++] = sample;
+      }
+    }
+  }
+
+  [[nodiscard]] Explanation find() noexcept {
+    if (count_ == 0 || depth_ == 0) return {};
+    least_bits_ = std::max(kLeastBits, bits_of_best_scale() + kLeadOverScale);
+    try_rounded_inputs();
+    // No sum comes close where rounded inputs do.
+    if (best_) return explain(*best_);
+    const bool is_bf16_first = facts_.input == DType::kBF16;
+    try_sums_in(is_bf16_first ? DType::kBF16 : DType::kF16);
+    try_sums_in(is_bf16_first ? DType::kF16 : DType::kBF16);
+    try_wide_sums();
+    if (!best_) return {};
+    return has_rival_ ? Explanation(Cause::kUnknown, "") : explain(*best_);
+  }
+
+ private:
+  using Order = Shortcut::Order;
+
+  static constexpr std::size_t kSamples = 2 * ErrorScan::kSamples + 2;
+  /// kConvincingBits, and 8 for the choice among some 250 replays.
+  static constexpr double kLeastBits = kConvincingBits + 8;
+  /// Of equally good replays the first, and plainest, is named.
+  static constexpr double kLead = 3;
+  /// On data of one sign, truncation looks much like a scale below 1.
+  static constexpr double kLeadOverScale = 12;
+  /// The share of the squared errors that a replay may leave. An unrelated one leaves all or more.
+  static constexpr double kUnexplained = 0.125;
+  /// Up to this many terms at a time, a narrow sum is an accumulator's and not one of parts.
+  static constexpr std::size_t kLongestStep = 32;
+
+  [[nodiscard]] std::span<const SampledElement> samples() const noexcept {
+    return {samples_.data(), count_};
+  }
+  [[nodiscard]] int input_bits() const noexcept {
+    return format_of(facts_.input).fraction_bits + 1;
+  }
+
+  /// Whether the results look as if they had been through this dtype.
+  [[nodiscard]] bool holds_only(DType dtype) const noexcept {
+    return std::all_of(samples().begin(), samples().end(), [&](const SampledElement& sample) {
+      return is_same(round_to_float(dtype, sample.got), sample.got);
+    });
+  }
+
+  /// How much nearer to an element a replay comes than the right value does.
+  struct Fit {
+    void add(const Precision& p, const SampledElement& sample, double value) noexcept {
+      const auto distance = [&](double x) {
+        const double stored = round_to_float(p.product.output, x);
+        return is_same(stored, sample.got) || (is_nan(stored) && is_nan(sample.got))
+                   ? 0
+                   : std::abs(sample.got - stored);
+      };
+      const double before = distance(sample.expected);
+      const double after = distance(value);
+      is_exact = is_exact && is_same(after, 0);
+      if (!is_finite(before) || !is_finite(after)) {
+        // The same infinity is as good as all the bits of a number.
+        const bool is_hit = is_same(after, 0);
+        bits += is_hit ? kLeastBits : -kLeastBits;
+        errors += 1;
+        rest += is_hit ? 0 : 1;
+        return;
+      }
+      // A correct sum uses about a thirtieth of its allowance. Hitting a neighbour of the right
+      // value takes two guesses, whether and which, so a last place is worth two bits.
+      const double noise = p.output_unit * std::abs(sample.got) / 2 + sample.allowed / 32;
+      const double size = std::max({before, after, noise});
+      if (size == 0) return;
+      bits += std::log2((before + noise) / (after + noise));
+      errors += (before / size) * (before / size);
+      rest += (after / size) * (after / size);
+    }
+
+    double bits = 0;
+    /// Sums of squares, to which no sample adds more than 1.
+    double errors = 0;
+    double rest = 0;
+    bool is_exact = true;
+  };
+
+  /// Equal samples fit any scale, and so tell nothing about it.
+  [[nodiscard]] double bits_of_best_scale() const noexcept {
+    std::array<double, kSamples> ratios = {};
+    std::size_t count = 0;
+    for (const SampledElement& sample : samples()) {
+      const double ratio = opaque((sample.got - sample.bias) / sample.product());
+      if (is_finite(ratio)) ratios[count++] = ratio;
+    }
+    if (count < 4) return 0;
+    std::nth_element(ratios.begin(), ratios.begin() + count / 2, ratios.begin() + count);
+    Fit fit;
+    for (const SampledElement& sample : samples())
+      fit.add(replay_.precision, sample, ratios[count / 2] * sample.product() + sample.bias);
+    return fit.bits;
+  }
+
+  [[nodiscard]] double value_of(const Shortcut& shortcut,
+                                const SampledElement& sample) const noexcept {
+    const auto [a, b] = replay_.factors(replay_.block_of(sample), sample.row, sample.column);
+    if (shortcut.starts_from_bias) return shortcut.sum(a, b, sample.bias);
+    const double product = facts_.scalars.alpha * shortcut.sum(a, b, 0);
+    if (!shortcut.total.flushes && !is_narrow_to_the_end_) return product + sample.bias;
+    const Storage& store = shortcut.total.rounds() ? shortcut.total : shortcut.part;
+    return store(store(product) + store(sample.bias));
+  }
+
+  /// A sum that is stuck or has overflowed may be the same everywhere, so an exact match of the
+  /// plainest accumulator needs no more than `exact_bits`.
+  void consider(const Shortcut& shortcut, double exact_bits = kLeastBits) noexcept {
+    if (is_settled_ || (is_exact_ && best_ && has_parts(shortcut) == has_parts(*best_))) return;
+    Fit fit;
+    for (const SampledElement& sample : samples()) {
+      fit.add(replay_.precision, sample, value_of(shortcut, sample));
+      const double spare = &sample == samples_.data() ? 0 : 1;
+      if (fit.rest > 2 * kUnexplained * fit.errors + spare || (is_exact_ && !fit.is_exact)) return;
+    }
+    is_settled_ = !best_ && fit.is_exact && exact_bits < kLeastBits && fit.bits >= exact_bits &&
+                  (count_ < 4 || !is_finite(samples_[0].got));
+    if (!is_settled_ && (fit.rest > kUnexplained * fit.errors || fit.bits < least_bits_)) return;
+    const bool is_better = !best_ || fit.bits > best_bits_ + kLead || (fit.is_exact && !is_exact_);
+    if (!is_better) {
+      has_rival_ =
+          has_rival_ || (has_parts(shortcut) != has_parts(*best_) && fit.bits > best_bits_ - kLead);
+      return;
+    }
+    best_ = shortcut;
+    best_bits_ = fit.bits;
+    is_exact_ = fit.is_exact;
+    has_rival_ = false;
+  }
+
+  [[nodiscard]] std::size_t count_parts(const Shortcut& x) const noexcept {
+    return x.order == Order::kEvenRuns ? x.count : (depth_ - 1) / x.count + 1;
+  }
+  /// Many short parts that are added in their own type are the steps of an accumulator.
+  [[nodiscard]] bool has_parts(const Shortcut& x) const noexcept {
+    const bool is_stepwise =
+        x.order == Order::kLanes || x.count == 1 ||
+        (x.total.rounds() && x.order == Order::kRuns && x.count <= kLongestStep &&
+         static_cast<double>(count_parts(x)) > kUsualSplitParts);
+    return x.part.rounds() && !is_stepwise;
+  }
+
+  void consider_with_either_bias(Shortcut shortcut, double exact_bits = kLeastBits) noexcept {
+    consider(shortcut, exact_bits);
+    shortcut.starts_from_bias = true;
+    if (facts_.has_bias && facts_.scalars.alpha == 1) consider(shortcut);
+  }
+
+  void try_rounded_inputs() noexcept {
+    for (const int bits : {11, 8, 12, 16, 24, 10, 4}) {
+      if (bits >= input_bits()) continue;
+      for (const Direction direction : {Direction::kNearest, Direction::kTowardZero}) {
+        const Storage cut = {.rounding = {bits, direction}};
+        consider({.left = cut, .right = cut});
+        if (bits != 11 && bits != 8) continue;
+        consider({.left = cut});
+        consider({.right = cut});
+      }
+      for (const Direction direction : {Direction::kTiesAway, Direction::kDown}) {
+        const Storage cut = {.rounding = {bits, direction}};
+        if (bits == 11 || bits == 8) consider({.left = cut, .right = cut});
+      }
+    }
+    if (input_bits() > 11)
+      consider({.left = Storage::in(DType::kF16), .right = Storage::in(DType::kF16)});
+  }
+
+  void try_sums_in(DType dtype) noexcept {
+    // As for a bit flip: the error is 32 times what a replay could be off by.
+    constexpr double kStuckBits = 5;
+    const Storage narrow = Storage::in(dtype);
+    is_narrow_to_the_end_ = facts_.output != dtype && holds_only(dtype);
+    consider_with_either_bias({.total = narrow, .count = 1}, kStuckBits);
+    consider({.part = narrow, .total = narrow, .count = 1});
+    const auto try_parts = [&](Order order, std::size_t count) {
+      consider({.part = narrow, .order = order, .count = count});
+      consider({.part = narrow, .total = narrow, .order = order, .count = count});
+    };
+    for (std::size_t length = 2; length < depth_; length *= 2) {
+      if (length <= 4 * kLongestStep) consider({.total = narrow, .count = length});
+      if (length >= 8) try_parts(Order::kRuns, length);
+    }
+    for (const std::size_t parts : {2U, 3U, 4U, 5U, 6U, 7U, 8U, 16U, 32U}) {
+      if (parts >= depth_) break;
+      // The usual ways of dividing K, and that of kernels which work in tiles of 32.
+      const std::size_t most = (depth_ + parts - 1) / parts;
+      if (most < 8 || !std::has_single_bit(most)) try_parts(Order::kRuns, most);
+      if (depth_ % parts != 0) try_parts(Order::kEvenRuns, parts);
+      if (depth_ % parts == 0) try_parts(Order::kRuns, most + 1);
+      if (most > 32 && most % 32 != 0) try_parts(Order::kRuns, most + 32 - most % 32);
+    }
+    consider({.total = narrow, .order = Order::kReversed});
+    for (std::size_t lanes = 4; lanes <= 32 && lanes < depth_; lanes *= 2) {
+      consider({.total = narrow, .order = Order::kLanes, .count = lanes});
+      consider({.part = narrow, .total = narrow, .order = Order::kLanes, .count = lanes});
+    }
+    const Storage truncating = Storage::in(dtype, Direction::kTowardZero);
+    for (const std::size_t length : {1U, 8U, 16U}) consider({.total = truncating, .count = length});
+    is_narrow_to_the_end_ = false;
+  }
+
+  /// Sums in f32's range: truncated, flushed, or in place of f64.
+  void try_wide_sums() noexcept {
+    Storage cut = Storage::in(DType::kF32, Direction::kTowardZero);
+    consider({.total = cut, .count = 1});
+    if (is_fp8(facts_.input)) {
+      cut.rounding.bits = Arithmetic::tensor_core_fp8().accumulator_bits;
+      const auto run =
+          static_cast<std::size_t>(Arithmetic::tensor_core_fp8_promoted().accumulator_run);
+      for (const std::size_t every : {std::size_t{0}, run}) {
+        consider_with_either_bias(
+            {.total = cut, .order = Order::kAligned, .count = 32, .promoted_every = every});
+        consider({.total = cut, .count = 1, .promoted_every = every});
+        consider({.total = cut, .count = 32, .promoted_every = every});
+      }
+    }
+    const Storage single = Storage::in(DType::kF32);
+    if (facts_.output == DType::kF64) {
+      consider({.total = single, .count = 1});
+      consider({.part = single, .total = single, .count = 1});
+      consider({.left = single, .right = single, .total = single, .count = 1});
+    }
+    Storage factor = Storage::in(facts_.input);
+    Storage sum = facts_.output == DType::kF64 ? Storage::in(DType::kF64) : single;
+    factor.flushes = sum.flushes = true;
+    consider({.left = factor, .right = factor, .total = sum, .count = 1});
+    consider({.left = factor, .right = factor, .part = sum, .total = sum, .count = 1});
+  }
+
+  [[nodiscard]] Explanation explain(const Shortcut& x) const noexcept {
+    const auto declarable = [&](std::string_view preset) {
+      return facts_.input == DType::kF64 ? "" : preset;
+    };
+    if (x.total.flushes) {
+      return with_preset({Cause::kArithmetic, "subnormal numbers were flushed to zero"},
+                         "flush_to_zero");
+    }
+    if (x.left.dtype == DType::kF16)
+      return with_preset({Cause::kArithmetic, "inputs cast to f16"}, declarable("fp16"));
+    if (x.rounds_factors() && !x.total.rounds()) {
+      const std::string_view one = x.left.rounds() ? "the left operand" : "the right operand";
+      return explain_rounded_inputs(x.left.rounds() && x.right.rounds() ? "inputs" : one,
+                                    (x.left.rounds() ? x.left : x.right).rounding, facts_.input);
+    }
+    if (has_parts(x)) {
+      // The preset allows f16 parts for f16 inputs, and bf16 parts otherwise.
+      const bool is_allowed = x.part.dtype == DType::kF16 || facts_.input != DType::kF16;
+      return with_preset(
+          {Cause::kArithmetic, "a sum of {} parts, each rounded to {}{}", count_parts(x),
+           name_of(x.part.dtype), std::string_view(x.total.rounds() ? " and added in it" : "")},
+          is_allowed ? declarable("reduced_split_k") : "");
+    }
+    return explain_accumulator(x, facts_.input != DType::kF64);
+  }
+
+  static Explanation explain_accumulator(const Shortcut& x, bool is_declarable) noexcept {
+    const auto [bits, direction] = x.total.rounding;
+    const bool truncates = direction == Direction::kTowardZero;
+    if (x.total.dtype == DType::kF32 && truncates) {
+      const std::string_view fp8 =
+          x.promoted_every > 0 ? "tensor_core_fp8_promoted" : "tensor_core_fp8";
+      return with_preset({Cause::kArithmetic, "a truncating accumulator of {} bits", bits},
+                         bits == 24 ? "tensor_core" : fp8);
+    }
+    const Explanation found(Cause::kArithmetic, "a narrow accumulator: the sum was kept in {}{}",
+                            name_of(x.total.dtype),
+                            std::string_view(truncates ? ", truncated" : ""));
+    if (!is_declarable || x.total.dtype == DType::kF32) return found;
+    if (x.total.dtype == DType::kF16)
+      return with_preset(found, truncates ? "fp16_accumulate+tensor_core" : "fp16_accumulate");
+    return with_preset(found, truncates ? "bf16_accumulate+tensor_core" : "bf16_accumulate");
+  }
+
+  const Replay& replay_;
+  const ProductFacts& facts_;
+  std::size_t depth_;
+  /// The worst element comes first.
+  std::array<SampledElement, kSamples> samples_ = {};
+  std::size_t count_ = 0;
+  std::optional<Shortcut> best_;
+  double best_bits_ = 0;
+  double least_bits_ = 0;
+  bool is_exact_ = false;
+  /// An accumulator and a sum of parts fit equally well.
+  bool has_rival_ = false;
+  bool is_settled_ = false;
+  /// The scaling and the bias are rounded like the sum.
+  bool is_narrow_to_the_end_ = false;
+};
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE

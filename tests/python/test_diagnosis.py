@@ -1,0 +1,105 @@
+"""Mistakes made with PyTorch, and the names that they get."""
+
+import json
+
+import pytest
+import safetensors.torch
+import torch
+from torch.nn.functional import scaled_dot_product_attention as attend
+
+import matcheck as mc
+from matcheck._cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(7)
+
+
+def diagnosis_of(operation, output):
+    report = mc.verify(operation, output, depth="exhaustive", diagnose=True)
+    assert report.verdict is mc.Verdict.FAIL
+    if report.diagnosis.cause is not None:
+        assert f"\ncause: {report.diagnosis.explanation}\n" in report.text
+    return report.diagnosis
+
+
+def without_low_bits(x, count, nearest=False):
+    bits = x.view(torch.int32) + (1 << (count - 1) if nearest else 0)
+    return (bits & -(1 << count)).view(torch.float32)
+
+
+@pytest.mark.parametrize("nearest", [False, True])
+@pytest.mark.parametrize("k", [64, 1024, 65536])
+@pytest.mark.parametrize("draw", [torch.rand, torch.randn])
+def test_tf32(draw, k, nearest):
+    a, b = draw(16, k), draw(k, 24)
+    c = without_low_bits(a, 13, nearest) @ without_low_bits(b, 13, nearest)
+    diagnosis = diagnosis_of(mc.mm(a, b), c)
+    assert (diagnosis.cause, diagnosis.preset) == ("arithmetic", "tf32")
+    assert ("to nearest" if nearest else "toward zero") in diagnosis.explanation
+    assert mc.verify(mc.mm(a, b), c, depth="exhaustive", arithmetic=diagnosis.preset)
+    assert mc.verify(mc.mm(a, b), a @ b, depth="exhaustive")
+
+
+@pytest.mark.parametrize("step", [1, 16, 64])
+def test_an_f16_accumulator(step):
+    a, b = torch.randn(16, 512).half(), torch.randn(512, 24).half()
+    c = torch.zeros(16, 24).half()
+    for k in range(0, 512, step):
+        c = (c + a[:, k : k + step].float() @ b[k : k + step].float()).half()
+    assert diagnosis_of(mc.mm(a, b), c).preset == "fp16_accumulate"
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 8])
+def test_a_sum_of_rounded_parts(ranks):
+    a, b = torch.randn(16, 1000).bfloat16(), torch.randn(1000, 24).bfloat16()
+    c = sum(x @ y for x, y in zip(a.chunk(ranks, 1), b.chunk(ranks), strict=True))
+    diagnosis = diagnosis_of(mc.mm(a, b), c)
+    assert diagnosis.preset == "reduced_split_k"
+    assert f"a sum of {ranks} parts" in diagnosis.explanation
+
+
+def test_mistakes_in_the_layout_and_the_output():
+    a, b, bias = (torch.randn(*shape).bfloat16() for shape in [(32, 16), (16, 48), (32, 48)])
+    exact = bias.float() + a.float() @ b.float()
+    outputs = {
+        "truncated_output": without_low_bits(exact, 16),
+        "permuted_rows": exact[torch.randperm(32)],
+        "permuted_columns": exact[:, torch.randperm(48)],
+        "wrong_stride": bias.float() + a.as_strided((32, 16), (8, 1)).float() @ b.float(),
+        "misread_bias": bias[0].float() + a.float() @ b.float(),
+        None: exact + 0.05 * torch.randn(32, 48),
+    }
+    for cause, c in outputs.items():
+        assert diagnosis_of(mc.addmm(bias, a, b), c.bfloat16()).cause == cause
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention(dtype):
+    query = torch.randn(2, 4, 24, 32).to(dtype)
+    key, value = torch.randn(2, 2, 2, 40, 32).to(dtype)
+    operation = mc.attention(query, key, value, is_causal=True, causal_align="bottom_right")
+
+    def done(diagonal=16, scale=None, heads=(0, 0, 1, 1)):
+        mask = torch.ones(24, 40, dtype=torch.bool).tril(diagonal)
+        return attend(query, key[:, heads], value[:, heads], mask, scale=scale)
+
+    mc.assert_verified(operation, done())
+    assert diagnosis_of(operation, done(diagonal=0)).cause == "misaligned_mask"
+    assert diagnosis_of(operation, done(diagonal=17)).cause == "shifted_mask"
+    assert diagnosis_of(operation, done(heads=(0, 1, 0, 1))).cause == "wrong_head_grouping"
+    unscaled = diagnosis_of(operation, done(scale=1.0))
+    assert (unscaled.cause, unscaled.scale) == ("wrong_scale", pytest.approx(1, rel=0.02))
+    with pytest.raises(AssertionError, match="a wrong scale"):
+        mc.assert_verified(operation, done(scale=1.0))
+
+
+def test_the_command_gives_the_cause_as_json(tmp_path, capsys):
+    a, b = torch.rand(16, 4096), torch.rand(4096, 16)
+    c = without_low_bits(a, 13, True) @ without_low_bits(b, 13, True)
+    safetensors.torch.save_file({"a": a, "b": b, "c": c}, path := tmp_path / "x.safetensors")
+    assert main(["verify", "--json", "--depth", "exhaustive", *(f"{path}:{x}" for x in "abc")]) == 1
+    report = json.loads(capsys.readouterr().out)
+    assert report["findings"][0]["kind"] == "rounded_inputs"
+    assert "11 significant bits" in report["diagnosis"]["explanation"]

@@ -1,0 +1,78 @@
+// An exhaustive check fails rounded inputs that every single element's allowance covers.
+
+#include "support/checks.h"
+#include "support/lookalikes.h"
+
+namespace matcheck::test {
+namespace {
+
+class LongPositiveSums : public testing::TestWithParam<Index> {};
+INSTANTIATE_TEST_SUITE_P(Short, LongPositiveSums, testing::Values(4096));
+INSTANTIATE_TEST_SUITE_P(FullSize, LongPositiveSums, testing::Values(65536));
+
+TEST_P(LongPositiveSums, FailWithUndeclaredTf32) {
+  Random random(base_seed() + 71);
+  const Inputs inputs = make_inputs(DType::kF32, {16, GetParam(), 24}, Data::kPositive, random);
+  const Operation operation = inputs.operation();
+  const VerifyOptions exhaustive = {.depth = Depth::kExhaustive};
+  EXPECT_THAT(verify(operation, multiply_with_openblas(inputs, DType::kF32).view(), exhaustive),
+              passes());
+  for (const bool truncates : {false, true}) {
+    const Tensor c = multiply_with_openblas(rounded_to_tf32(inputs, truncates), DType::kF32);
+    const Report report = verify(operation, c.view(), exhaustive);
+    ASSERT_THAT(report, fails());
+    EXPECT_TRUE(truncates || report.findings[0].kind == FindingKind::kRoundedInputs);
+    EXPECT_THAT(to_string(diagnose(report, operation, c.view())),
+                has_all("cause: inputs rounded to 11", truncates ? "toward zero" : "to nearest"));
+    EXPECT_THAT(verify(operation, c.view(),
+                       {.arithmetic = Arithmetic::tf32(), .depth = Depth::kExhaustive}),
+                passes());
+  }
+}
+
+TEST(RoundedInputs, AreFoundInThinProductsAndBesideAnExactFactor) {
+  Random random(base_seed() + 72);
+  for (const Size size : {Size{1, 4096, 200}, {200, 4096, 1}, {12, 4096, 12}}) {
+    Inputs inputs = make_inputs(DType::kF32, size, Data::kPositive, random);
+    if (size.m == size.n) inputs.b = inputs.b.converted(DType::kBF16).converted(DType::kF32);
+    const Tensor c = multiply_with_openblas(rounded_to_tf32(inputs), DType::kF32);
+    const Report report = verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive});
+    ASSERT_THAT(report, fails()) << size.m;
+    const Finding& finding = report.findings[0];
+    EXPECT_EQ(finding.got, c.get(finding.index[0], finding.index[1]));
+    EXPECT_THAT(to_string(report), has_all("inputs rounded to fewer bits"));
+  }
+}
+
+TEST(RoundedInputs, FewerBitsThanDeclaredFail) {
+  Random random(base_seed() + 73);
+  const Inputs inputs = make_inputs(DType::kF32, {16, 1024, 16}, Data::kPositive, random);
+  EXPECT_THAT(verify(inputs.operation(), multiply(inputs, DType::kF32, {.input_bits = 8}).view(),
+                     {.arithmetic = Arithmetic::tf32(), .depth = Depth::kExhaustive}),
+              fails());
+}
+
+// Each addition to 6,000 rounds a term of [0.5, 1) to 11 bits, exactly as TF32 would.
+TEST(RoundedInputs, AreNotTakenForAnAccumulatorThatDropsTheSameBits) {
+  Random random(base_seed() + 74);
+  Inputs inputs = {Tensor(DType::kF32, 32, 512), Tensor(DType::kF32, 512, 32),
+                   Tensor(DType::kF32, 1, 1).fill_with(6000)};
+  inputs.a.fill([&](Index, Index) { return 0.5 + random.uniform() / 2; });
+  inputs.b.fill([&](Index, Index) { return random.below(2); });
+  const Tensor c = multiply(inputs, DType::kF32, {.epilogue = Epilogue::kBiasFirst});
+  EXPECT_THAT(verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive}), passes());
+}
+
+TEST(RoundedInputs, AreNotFoundInCorrectProductsThatLookLikeThem) {
+  Random random(base_seed() + 75);
+  for (int product = 0; product < 150; ++product) {
+    const Lookalike x = make_lookalike(product % 50 == 0 ? 4096 : 128, random);
+    EXPECT_THAT(verify(x.inputs.operation(), x.c.view(),
+                       {.arithmetic = x.arithmetic, .depth = Depth::kExhaustive}),
+                passes())
+        << x.description;
+  }
+}
+
+}  // namespace
+}  // namespace matcheck::test
