@@ -19,7 +19,7 @@ usage: cmake/dev.sh COMMAND [ARGUMENTS]
   lint          run clang-format, clang-tidy, ruff and mypy (needs micromamba)
   bench         time the checks, and print regressions; arguments go to Google Benchmark
   overhead      time llama.cpp and OpenBLAS with and without checks (needs micromamba)
-  rivals        time the rules that matcheck replaces, in PyTorch
+  rivals        time the rules that matcheck replaces, and count what other checkers reject, in PyTorch
   instructions  count those of a 1 x 64 x 64 check
   study         measure false alarms and detection beside other checkers; --quick is a sample
   models        check real models while they generate text; see --help
@@ -141,6 +141,7 @@ case $command in
     update_wheel
     "$python" bench/torch_rivals.py build/rivals.json
     "$python" bench/regressions.py build/rivals.json
+    "$python" bench/side_by_side.py
     ;;
   instructions)
     need valgrind

@@ -5,6 +5,7 @@ import pytest
 
 # How each example's output starts.
 OUTPUTS = {
+    "../README.md": [""],
     "attention.md": ["pass: attention"],
     "convolution.md": ["pass: convolution"],
     "python.md": ["fail: mm", "pass: sweep", "fail: mm", "pass: mm"],
