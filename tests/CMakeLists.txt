@@ -176,6 +176,14 @@ add_test(NAME python.missing_packages
 set_tests_properties(python.missing_packages PROPERTIES PASS_REGULAR_EXPRESSION
                      "apt-get install libfmt-dev nlohmann-json3-dev libhwy-dev python3-dev\n")
 
+# The consumers are built at -O2, and GCC 12 has warnings that only -O3 brings out.
+add_library(matcheck_header_only_texts OBJECT consumers/texts.cpp)
+target_compile_options(matcheck_header_only_texts PRIVATE -O3 -Wpedantic)
+target_link_libraries(matcheck_header_only_texts PRIVATE matcheck::header_only)
+# clang-tidy joins files, and cannot have both modes of the library in one.
+set_target_properties(matcheck_header_only_texts PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+matcheck_add_warnings(matcheck_header_only_texts)
+
 string(REPLACE ";" "," devices "${MATCHECK_DEVICES}")
 foreach(route find_package add_subdirectory fetch_content header_only pkg_config)
   add_test(

@@ -81,7 +81,6 @@ struct Arithmetic {
       return left.accumulator == dtype || right.accumulator == dtype;
     };
     Arithmetic both = {.input_bits = fewer(left.input_bits, right.input_bits),
-                       .accumulator = left.accumulator ? left.accumulator : right.accumulator,
                        .accumulator_bits = fewer(left.accumulator_bits, right.accumulator_bits),
                        .truncates = left.truncates || right.truncates,
                        .reduced_partials = left.reduced_partials || right.reduced_partials,
@@ -97,6 +96,9 @@ struct Arithmetic {
     if (!is_narrow_throughout(left) && !is_narrow_throughout(right)) {
       both.accumulator_run = std::max(left.accumulator_run, right.accumulator_run);
     }
+    // At -Os, GCC 12 warns about the copy of an empty optional.
+    if (right.accumulator) both.accumulator = *right.accumulator;
+    if (left.accumulator) both.accumulator = *left.accumulator;
     if (either_is(DType::kBF16)) both.accumulator = DType::kBF16;
     if (either_is(DType::kF16)) both.accumulator = DType::kF16;
     if (either_is(DType::kBF16) && either_is(DType::kF16)) {

@@ -108,7 +108,7 @@ inline std::string describe_sweep(const SweepReport& report) {
     if (report.inconclusive_cases == 0) return text;
     text += "\nfirst inconclusive case: " + describe_case(report.smallest);
   }
-  if (!report.report.ok()) text += "\n" + to_string(report.report);
+  if (!report.report.ok()) text += '\n' + to_string(report.report);
   if (!has_something_to_say(report.diagnosis)) return text;
   return text + fmt::format("\ndiagnosis of {}:\n  {}", describe_case(report.diagnosed), diagnosis);
 }
