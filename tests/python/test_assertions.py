@@ -108,7 +108,7 @@ def test_what_cannot_be_compared_raises():
 
 def test_the_first_line_names_the_cause(product):
     a, b, c = product
-    with pytest.raises(AssertionError, match=r"(?s)a missing bias.*fail: addmm"):
+    with pytest.raises(AssertionError, match=r"(?s)^cause: a missing bias.*fail: addmm"):
         mc.assert_verified(mc.addmm(b[0], a, b), c)
     with pytest.raises(AssertionError, match=r"^fail: addmm"):
         mc.assert_verified(mc.addmm(b[0], a, b), c, diagnose=False)
