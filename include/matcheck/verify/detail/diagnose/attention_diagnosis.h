@@ -28,14 +28,14 @@ class AttentionScan {
   /// Returns false if it was interrupted.
   [[nodiscard]] bool run(AttentionReplay& replay, Queue& queue, Diagnosis& diagnosis) noexcept {
     const AttentionProblem& problem = replay.problem;
-    ErrorTally tally(problem.queries, problem.value_width, diagnosis);
+    ErrorTally errors(problem.queries, problem.value_width, diagnosis);
     Samples<Row, kWrongRows> wrong;
     Samples<Row, kRightRows> right;
     for (RowIndex index = {0, 0}; index.product < element_count(problem.batch); ++index.product) {
       for (index.row = 0; index.row < problem.queries; ++index.row) {
-        tally.start_row(index.product, index.row);
+        errors.start_row(index.product, index.row);
         const bool is_wrong =
-            replay.judge(index, {}, [&](const Objection& x) { tally.add_wrong(x.column, x.got); });
+            replay.judge(index, {}, [&](const Objection& x) { errors.add_wrong(x.column, x.got); });
         const Row row = {index,
                          AttentionBugSearch::squares_of(replay.errors(), problem.value_width)};
         if (is_wrong && (count_ == 0 || row.squares > rows_[0].squares)) rows_[0] = row;
@@ -46,7 +46,7 @@ class AttentionScan {
         if (!queue.finish()) return false;
       }
     }
-    tally.conclude();
+    errors.conclude();
     if (count_ == 0) return true;
     for (const std::span<const Row> sampled : {wrong.items(), right.items()}) {
       for (const Row& row : sampled) {
