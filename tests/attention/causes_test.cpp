@@ -81,7 +81,7 @@ TEST_P(AttentionCauses, OneWrongElementHasAPlaceAndNoCause) {
   output.add(7, 3, 0.5);
   const Diagnosis diagnosis = of(output);
   EXPECT_EQ(diagnosis.cause, Cause::kUnknown);
-  EXPECT_EQ(diagnosis.place, Place::kSingleElement);
+  EXPECT_EQ(diagnosis.place, matcheck::Place::kSingleElement);
   EXPECT_EQ(diagnosis.first, (Shape{1, 2, 3}));
 }
 
