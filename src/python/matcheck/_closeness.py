@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from matcheck._compare import compare
-from matcheck._conversions import Array, to_numpy
+from matcheck._conversions import Array, epsilon_of, to_dense, to_numpy
 from matcheck._options import CompareOptions
 from matcheck._tensors import is_torch, require_tensor, view
 
@@ -23,12 +23,6 @@ def _is_number(x: object) -> bool:
     return isinstance(x, int | float | complex) and not isinstance(x, np.generic)
 
 
-def _dense(x: Any) -> Any:
-    if not is_torch(x):
-        return x
-    return x.dequantize() if x.is_quantized else x.to_dense()
-
-
 def _device(x: Any) -> tuple[str, int]:
     return view("the tensor", x).device
 
@@ -38,14 +32,6 @@ def _strides(x: Any) -> tuple[int, ...]:
         return tuple(x.stride())
     array = to_numpy(x)
     return tuple(stride // array.itemsize for stride in array.strides)
-
-
-def _precision(x: Array) -> float:
-    """The spacing of floats near 1; 0 for integers."""
-    import ml_dtypes
-
-    finfo: Any = ml_dtypes.finfo
-    return 0.0 if x.dtype.kind in "biu" else float(finfo(x.dtype).eps)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +91,7 @@ class Closeness:
         require_tensor("reference", reference)
         if failure := self._failure_of_storage(output, reference):
             return failure
-        output, reference = _dense(output), _dense(reference)
+        output, reference = to_dense(output), to_dense(reference)
         if (numbers or not self.check_device) and _device(output) != _device(reference):
             output, reference = to_numpy(output), to_numpy(reference)
         may_convert = bool(numbers) or not self.check_dtype
@@ -137,12 +123,12 @@ class Closeness:
     def _in_one_dtype(self, output: Array, reference: Array) -> tuple[Array, Array]:
         """Without a tolerance that is the coarser float, since the default follows from it."""
         pair = output, reference
-        coarser = max(pair, key=_precision)
+        coarser = max(pair, key=epsilon_of)
         dtype = coarser.dtype
         if any(x.dtype.kind == "c" for x in pair):
-            is_coarse = _precision(coarser) > np.finfo(float).eps and not self._sets_tolerance
+            is_coarse = epsilon_of(coarser) > np.finfo(float).eps and not self._sets_tolerance
             dtype = np.dtype(np.complex64 if is_coarse else np.complex128)
-        elif not _precision(coarser):
+        elif not epsilon_of(coarser):
             dtype = np.dtype(np.int64)
         elif self._sets_tolerance:
             dtype = np.dtype(np.float64)

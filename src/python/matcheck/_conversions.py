@@ -23,6 +23,21 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
+def epsilon_of(x: Array) -> float:
+    """The spacing of floats near 1; 0 for integers."""
+    import ml_dtypes
+
+    finfo: Any = ml_dtypes.finfo
+    return 0.0 if x.dtype.kind in "biu" else float(finfo(x.dtype.type).eps)
+
+
+def to_dense(x: Any) -> Any:
+    """The plain form of PyTorch's sparse and quantised tensors."""
+    if not is_torch(x):
+        return x
+    return x.dequantize() if x.is_quantized else x.to_dense()
+
+
 def to_numpy(x: Any) -> Array:
     """Shares the memory of a host tensor, and downloads any other of PyTorch's."""
     if not is_torch(x):

@@ -8,8 +8,9 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from matcheck._cli import progress
-from matcheck._cli.dtypes import Array, NoTensor
+from matcheck._cli.dtypes import NoTensor
 from matcheck._cli.files import Source, Unreadable, cause_of, in_natural_order
+from matcheck._conversions import Array
 from matcheck._reports import CompareReport, Verdict
 from matcheck._text import printable
 

@@ -12,10 +12,10 @@ import matcheck
 from matcheck import _core
 from matcheck._cli import pairs, progress
 from matcheck._cli.archives import ArchiveReport, Archives, shaped_alike, worst_of
-from matcheck._cli.dtypes import Array
 from matcheck._cli.files import Source, is_raw
 from matcheck._cli.wording import with_flags
 from matcheck._contexts import host_context
+from matcheck._conversions import Array
 from matcheck._reports import CompareReport, Report
 from matcheck._text import printable
 

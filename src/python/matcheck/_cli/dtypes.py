@@ -1,12 +1,8 @@
 """The element types of files."""
 
-from typing import Any
-
-import ml_dtypes
 import numpy as np
-import numpy.typing as npt
 
-Array = npt.NDArray[Any]
+from matcheck._conversions import Array, numpy_dtype
 
 # The names in reports, where they differ from NumPy's.
 _SHORT_NAMES = {
@@ -30,15 +26,11 @@ class NoTensor(ValueError):
     """An entry such as a string, which leaves nothing unchecked if it is skipped."""
 
 
-def named(name: str) -> np.dtype[Any]:
-    return np.dtype(getattr(ml_dtypes, name, name))
-
-
 def short_name(name: str) -> str:
     return _SHORT_NAMES.get(name, name)
 
 
-RAW_DTYPES = tuple(x for x in _SHORT_NAMES if "float" in x and named(x).itemsize <= 2)
+RAW_DTYPES = tuple(x for x in _SHORT_NAMES if "float" in x and numpy_dtype(x).itemsize <= 2)
 
 
 def unpacked(data: Array, name: str) -> Array:
@@ -47,10 +39,10 @@ def unpacked(data: Array, name: str) -> Array:
         codes = np.stack((data & 15, data >> 4), axis=-1).reshape(
             *data.shape[:-1], 2 * data.shape[-1]
         )
-        return codes.view(named(name))
+        return codes.view(numpy_dtype(name))
     bits = np.unpackbits(data, axis=-1, bitorder="little")
     sixes = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 6, 6)
-    return np.packbits(sixes, axis=-1, bitorder="little")[..., 0].view(named(name))
+    return np.packbits(sixes, axis=-1, bitorder="little")[..., 0].view(numpy_dtype(name))
 
 
 def require_numbers(array: Array) -> Array:

@@ -10,8 +10,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from matcheck._cli import dtypes, folders, formats
-from matcheck._cli.dtypes import Array, NoTensor
+from matcheck._cli.dtypes import NoTensor
 from matcheck._cli.formats import UNNAMED, Entries
+from matcheck._conversions import Array
 
 _LISTED_NAMES = 8
 _OPEN_FILES = 8

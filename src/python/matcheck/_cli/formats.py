@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 
 from matcheck._cli import dtypes
-from matcheck._cli.dtypes import Array
+from matcheck._conversions import Array, numpy_dtype
 
 Entries = dict[str, Callable[[], Array]]
 UNNAMED = ""
@@ -44,12 +44,12 @@ def _from_numpy(array: object, raw_dtype: str | None) -> Array:
     if not isinstance(array, np.ndarray):
         raise dtypes.NoTensor("it is no array")
     is_raw = array.dtype.type is np.void and array.dtype.names is None
-    fits = raw_dtype is not None and dtypes.named(raw_dtype).itemsize == array.itemsize
+    fits = raw_dtype is not None and numpy_dtype(raw_dtype).itemsize == array.itemsize
     if raw_dtype is not None and fits and (is_raw or array.dtype.kind in "iu"):
-        return array.astype(array.dtype.newbyteorder("="), copy=False).view(dtypes.named(raw_dtype))
+        return array.astype(array.dtype.newbyteorder("="), copy=False).view(numpy_dtype(raw_dtype))
     # ml_dtypes has no other type of two bytes.
     if is_raw and array.itemsize == 2:
-        return array.view(dtypes.named("bfloat16"))
+        return array.view(numpy_dtype("bfloat16"))
     if is_raw and array.itemsize == 1:
         raise ValueError("its elements are raw bytes; name their type with --raw-dtype")
     return array
@@ -87,7 +87,7 @@ def read_safetensors(path: Path) -> Entries:
             raise ValueError(f"its dtype {entry['dtype']} is unknown")
         data = _mapped(path, *(start + offset for offset in entry["data_offsets"]))
         is_packed = name.startswith(("float4", "float6"))
-        flat = dtypes.unpacked(data, name) if is_packed else data.view(dtypes.named(name))
+        flat = dtypes.unpacked(data, name) if is_packed else data.view(numpy_dtype(name))
         return flat.reshape(entry["shape"])
 
     return {name: partial(load, x) for name, x in header.items() if name != "__metadata__"}
@@ -114,10 +114,10 @@ def read_raw(path: Path, dtype: str | None, shape: tuple[int, ...] | None) -> En
         data = _mapped(path, 0, size)
         if dtype == dtypes.PACKED_FP4:
             flat = dtypes.unpacked(data, dtypes.FP4)
-        elif size % dtypes.named(dtype).itemsize != 0:
+        elif size % numpy_dtype(dtype).itemsize != 0:
             raise ValueError(f"its {size} bytes are no whole number of elements of --dtype {dtype}")
         else:
-            flat = data.view(dtypes.named(dtype))
+            flat = data.view(numpy_dtype(dtype))
         if shape is None:
             return flat
         try:

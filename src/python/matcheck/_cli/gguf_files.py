@@ -7,9 +7,8 @@ from typing import Any
 import gguf
 import numpy as np
 
-from matcheck._cli import dtypes
-from matcheck._cli.dtypes import Array
 from matcheck._cli.formats import Entries
+from matcheck._conversions import Array, numpy_dtype
 
 
 class _Reader(gguf.GGUFReader):
@@ -36,7 +35,7 @@ def _load(tensor: gguf.ReaderTensor, is_swapped: bool) -> Array:
     if is_swapped:
         return _refuse(f"{tensor.tensor_type.name} in a foreign byte order")
     if tensor.tensor_type == gguf.GGMLQuantizationType.BF16:
-        return tensor.data.view(dtypes.named("bfloat16"))
+        return tensor.data.view(numpy_dtype("bfloat16"))
     try:
         with np.errstate(all="ignore"):
             return gguf.dequantize(np.asarray(tensor.data), tensor.tensor_type)

@@ -5,13 +5,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import matcheck
 from matcheck._cli import dtypes
-from matcheck._cli.dtypes import Array
 from matcheck._cli.wording import with_flags
+from matcheck._conversions import Array, epsilon_of
 from matcheck._reports import ComparedElement, CompareReport
 
 Options = dict[str, Any]
@@ -24,10 +23,6 @@ _TOLERANCES = {"tol", "rtol", "atol"}
 
 def _kind(x: Array) -> str:
     return next(kind for kind in ("float", "int", "complex", "bool") if kind in x.dtype.name)
-
-
-def _epsilon(x: Array) -> float:
-    return float(ml_dtypes.finfo(x.dtype.type).eps)  # type: ignore[no-untyped-call]
 
 
 def _widened(x: Array, dtype: Any, mask_value: float | None) -> Array:
@@ -87,7 +82,7 @@ def _compare(output: Array, reference: Array, options: Options) -> CompareReport
     exact = options if _TOLERANCES & options.keys() else options | {"tol": 0}
     if _kind(output) == "int":
         return matcheck.compare(*_as_integers(output, reference), **exact)
-    coarse = max(output, reference, key=_epsilon)
+    coarse = max(output, reference, key=epsilon_of)
     # The MX types are so coarse that a default from their precision would pass anything.
     if coarse.dtype.name not in _FLOATS:
         return _compare_mx(output, reference, exact)

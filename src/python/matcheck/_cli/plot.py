@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from matcheck._cli.dtypes import Array
+from matcheck._conversions import Array
 from matcheck._reports import Report
 from matcheck._text import printable
 

@@ -13,12 +13,11 @@ import numpy as np
 import torch
 
 from matcheck._cli import dtypes
-from matcheck._cli.dtypes import Array
 from matcheck._cli.formats import Entries
+from matcheck._conversions import Array, dtype_name, to_dense, to_numpy
 
 # Before it, a crafted file could get past weights_only (CVE-2025-32434).
 _OLDEST_SAFE_TORCH = "2.6"
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class _Inert:
@@ -64,18 +63,15 @@ def _from_pickled_numpy(array: _Inert) -> Array:
 def _from_torch(x: Any) -> Array:
     if x.is_meta:
         raise ValueError("it is a meta tensor, which has no values")
-    x = x.detach()
-    x = x.dequantize() if x.is_quantized else x.to_dense().resolve_conj().resolve_neg()
+    x = to_dense(x.detach())
     if x.is_complex():
         x = x.to(torch.promote_types(x.dtype, torch.complex64))
-        return np.asarray(x.numpy())
-    name = str(x.dtype).removeprefix("torch.")
+    name = dtype_name(x.dtype)
     if name not in dtypes.NAMES:
         raise ValueError(f"its dtype {name} is unknown")
-    bits: Array = x.view(_INTEGERS[x.element_size()]).numpy()
     if name == dtypes.PACKED_FP4:
-        return dtypes.unpacked(np.atleast_1d(bits), dtypes.FP4)
-    return bits.view(dtypes.named(name))
+        return dtypes.unpacked(np.atleast_1d(x.view(torch.uint8).numpy()), dtypes.FP4)
+    return to_numpy(x)
 
 
 def _load(value: Any) -> Array:
