@@ -1,136 +1,39 @@
 #pragma once
 
-// Ways to run and check products with known weights that need no Python. Decoding has hundreds
-// for each token, and the weights have just emptied the caches, so Python would cost more than the
-// check. Whatever is unusual about a call sends it the general way. All of it requires the GIL.
+// The places where a call can meet a KnownProduct. The sooner it does, the less it costs: the way
+// from PyTorch's dispatcher back to Python alone takes 3% of a decoded token. Those that run for
+// every layer use Python's C API directly, which spares them a tuple and a dict.
 
 #include <nanobind/stl/array.h>
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <optional>
+#include <deque>
+#include <exception>
 #include <utility>
 #include <vector>
 
-#include "python/bindings/torch_tensors.h"
-#include "python/bindings/watcher.h"
+#include "python/bindings/known_product.h"
 
 namespace matcheck::python {
-
-/// c10's own functions for the thread's dispatch keys, and the keys that matter here.
-struct ThreadKeys {
-  using Key = std::uint16_t;
-
-  // NOLINTBEGIN(performance-no-int-to-ptr)
-  ThreadKeys(const std::array<std::uintptr_t, 3>& functions, const std::array<Key, 3>& keys)
-      : set_included(reinterpret_cast<void (*)(Key, bool)>(functions[0])),
-        is_included(reinterpret_cast<bool (*)(Key)>(functions[1])),
-        is_excluded(reinterpret_cast<bool (*)(Key)>(functions[2])),
-        ours(keys[0]),
-        python(keys[1]),
-        autocast(keys[2]) {}
-  // NOLINTEND(performance-no-int-to-ptr)
-
-  [[nodiscard]] bool has_mode_or_autocast() const {
-    return is_included(python) || !is_excluded(autocast);
-  }
-
-  void (*set_included)(Key, bool);
-  bool (*is_included)(Key);
-  bool (*is_excluded)(Key);
-  Key ours, python, autocast;
-};
-
-/// linear, mm, addmm, or the attention that follows one.
-struct KnownProduct {
-  /// Null unless exactly one watch is running, which keeps it alive.
-  static nb::handle& sole_watcher() {
-    static nb::handle watcher;
-    return watcher;
-  }
-  static std::int64_t& calls_in_this_thread() {
-    thread_local std::int64_t calls = 0;
-    return calls;
-  }
-
-  /// Null if it ran nothing.
-  [[nodiscard]] nb::object run_if_known(nb::handle args, nb::handle kwargs) const {
-    const nb::object keeper = nb::borrow(sole_watcher());
-    if (!keeper.is_valid() || is_grad_enabled().is(Py_True)) return {};
-    auto& watcher = nb::cast<Watcher&>(keeper);
-    if (kind == OperationKind::kAttention) return pass_over_attention(watcher, args, kwargs);
-    const int first = kind == OperationKind::kAddmm ? 1 : 0;
-    const std::optional<TensorView> weights = argument(args, first + 1);
-    const std::optional<TensorView> input = argument(args, first);
-    if (!weights || !input) return {};
-    const std::shared_ptr<KnownWeights> known = watcher.find_known(weights->data, kind);
-    if (!known || !is_current(*known, *weights)) return {};
-    std::optional<TensorView> bias;
-    if (PyTuple_GET_SIZE(args.ptr()) > 2) {
-      bias = argument(args, first == 1 ? 0 : 2);
-      // One of the output's shape could be the output.
-      if (!bias || bias->shape.rank() != 1) return {};
-    }
-    nb::object result = run(args, kwargs);
-    ++calls_in_this_thread();
-    watcher.check_known({known, *input, tensors->view_of(result).value_or(TensorView()), bias});
-    return result;
-  }
-
-  OperationKind kind;
-  nb::object function;
-  nb::object is_grad_enabled;
-  nb::object read_precision;
-  const DlpackExchange* tensors;
-  ThreadKeys keys;
-
- private:
-  [[nodiscard]] std::optional<TensorView> argument(nb::handle args, int index) const {
-    return tensors->view_of(PyTuple_GET_ITEM(args.ptr(), index));
-  }
-
-  nb::object pass_over_attention(Watcher& watcher, nb::handle args, nb::handle kwargs) const {
-    const Layer layer = watcher.single_queries.waiting_layer();
-    // Further arguments come with dropout or a causal mask, which one query does not have.
-    if (layer.detail_state == nullptr || PyTuple_GET_SIZE(args.ptr()) != 3) return {};
-    const Shape query = argument(args, 0).value_or(TensorView()).shape;
-    const Shape value = argument(args, 2).value_or(TensorView()).shape;
-    if (query.rank() != 4 || value.rank() != 4 || query[2] != 1) return {};
-    nb::object result = run(args, kwargs);
-    const auto work = static_cast<double>(query[0] * query[1] * value[2] * (query[3] + value[3]));
-    watcher.takes(layer, work, watcher.single_queries.take_turn(layer));
-    watcher.attention_work += work;
-    return result;
-  }
-
-  [[nodiscard]] bool is_current(const KnownWeights& known, const TensorView& now) const {
-    const TensorView& before = known.weights.tensor;
-    return now.dtype == before.dtype && now.shape == before.shape &&
-           now.strides == before.strides && known.is_unchanged() &&
-           (known.precision.is_none() || read_precision().equal(known.precision));
-  }
-
-  [[nodiscard]] nb::object run(nb::handle args, nb::handle kwargs) const {
-    keys.set_included(keys.ours, false);
-    PyObject* const result = PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr());
-    keys.set_included(keys.ours, true);
-    return owned(result);
-  }
-};
 
 /// The dispatcher's kernel for one of those operators.
 struct KernelShortcut {
   nb::object operator()(nb::handle keys, const nb::args& args, const nb::kwargs& kwargs) const {
     const auto raw = nb::cast<std::uint64_t>(call_method(keys, torch_names().raw_repr));
     if (kwargs.size() <= most_keywords && std::ranges::count(plain_keys, raw) > 0) {
-      if (nb::object result = product.run_if_known(args, kwargs); result.is_valid()) return result;
+      nb::object result = product.run_if_known(
+          {PySequence_Fast_ITEMS(args.ptr()), args.size()},
+          [&] { return PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()); });
+      if (result.is_valid()) return result;
     }
     return general_kernel(keys, *args, **kwargs);
   }
 
   KnownProduct product;
+  nb::object function;
   /// Those that change nothing here: `out`, or attention's mask and scale.
   std::size_t most_keywords;
   nb::object general_kernel;
@@ -138,73 +41,183 @@ struct KernelShortcut {
   std::vector<std::uint64_t> plain_keys = {};
 };
 
-/// Stands in for the call of an nn.Linear, which spares the way from the dispatcher to Python too.
-struct LinearShortcut {
-  nb::object operator()(nb::handle module, const nb::args& args, const nb::kwargs& kwargs) const {
-    if (!StepSampler::skips_step() && args.size() == 1 && PyDict_GET_SIZE(kwargs.ptr()) == 0) {
-      const nb::object operands = plain_operands(module, args[0]);
-      nb::object result = operands.is_valid() ? product.run_if_known(operands, {}) : nb::object();
-      if (result.is_valid()) return result;
+/// The result of `shortcut()` as Python's C API has it, or if that is null that of `otherwise()`.
+template <class Shortcut, class Otherwise>
+PyObject* result_of_either(const Shortcut& shortcut, const Otherwise& otherwise) {
+  try {
+    if (nb::object result = shortcut(); result.is_valid()) return result.release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+    return nullptr;
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    return nullptr;
+  }
+  return otherwise();
+}
+
+/// Diverts the calls of one of PyTorch's built-in functions. The function stays the same object,
+/// since torch.compile and tensor subclasses know it by its identity.
+class FunctionShortcut {
+ public:
+  /// It lasts for good, since a thread may be inside it when the last watch ends.
+  static FunctionShortcut& add(KnownProduct product, nb::handle function, nb::handle tensor_class,
+                               nb::handle parameter_class, nb::handle has_function_mode) {
+    if (!PyCFunction_CheckExact(function.ptr())) throw nb::type_error("expected a built-in");
+    auto* const builtin = reinterpret_cast<PyCFunctionObject*>(function.ptr());
+    return all().emplace_back(FunctionShortcut{
+        std::move(product), function.inc_ref().ptr(),
+        owned(PyCFunction_NewEx(builtin->m_ml, builtin->m_self, builtin->m_module)),
+        nb::borrow(tensor_class), nb::borrow(parameter_class), nb::borrow(has_function_mode)});
+  }
+
+  void divert(bool is_on) const {
+    entry_of(function) = is_on ? &enter : entry_of(undiverted.ptr());
+  }
+
+  /// Null if it ran nothing.
+  [[nodiscard]] nb::object run_if_known(Positionals args, PyObject* keywords) const {
+    if (!product.keys.are_ours_alone() || !has_harmless_keywords(args, keywords) ||
+        !std::ranges::all_of(args, [&](PyObject* x) { return is_plain(x); }) ||
+        !has_function_mode().is(Py_False)) {
+      return {};
     }
-    return attribute(module, torch_names().call_impl)(*args, **kwargs);
+    return product.run_if_known(args, [&] {
+      return PyObject_Vectorcall(undiverted.ptr(), args.data(), args.size(), keywords);
+    });
   }
 
   KnownProduct product;
+  PyObject* function;
+  /// A twin of the function.
+  nb::object undiverted;
   nb::object tensor_class;
   nb::object parameter_class;
-  nb::object stock_forward;
-  nb::object functional;
   nb::object has_function_mode;
-  std::vector<nb::dict> global_hooks;
 
  private:
-  /// Null unless the module's call would do nothing but `linear` of these.
-  [[nodiscard]] nb::object plain_operands(nb::handle module, nb::handle input) const {
+  static std::deque<FunctionShortcut>& all() {
+    static auto* const shortcuts = new std::deque<FunctionShortcut>;
+    return *shortcuts;
+  }
+  static vectorcallfunc& entry_of(PyObject* builtin) {
+    return reinterpret_cast<PyCFunctionObject*>(builtin)->vectorcall;
+  }
+
+  static PyObject* enter(PyObject* called, PyObject* const* args, std::size_t count,
+                         PyObject* keywords) {
+    const FunctionShortcut& self = *std::ranges::find(all(), called, &FunctionShortcut::function);
+    const Positionals positionals(args, static_cast<std::size_t>(PyVectorcall_NARGS(count)));
+    return result_of_either(
+        [&] { return self.run_if_known(positionals, keywords); },
+        [&] { return PyObject_Vectorcall(self.undiverted.ptr(), args, count, keywords); });
+  }
+
+  /// DLPack does not show a negation that is still to be done.
+  [[nodiscard]] bool is_plain(nb::handle x) const {
+    return x.is_none() || x.type().is(parameter_class) ||
+           (x.type().is(tensor_class) && (product.kind == OperationKind::kAttention ||
+                                          call_method(x, torch_names().is_neg).is(Py_False)));
+  }
+
+  /// Attention that is passed over needs only its shapes. With dropout it is not fused.
+  [[nodiscard]] bool has_harmless_keywords(Positionals args, PyObject* keywords) const {
+    if (keywords == nullptr) return true;
+    if (product.kind != OperationKind::kAttention) return false;
+    PyObject* const* value = args.data() + args.size();
+    for (const nb::handle name : nb::borrow<nb::tuple>(keywords)) {
+      const bool is_dropout = PyUnicode_CompareWithASCIIString(name.ptr(), "dropout_p") == 0;
+      if (is_dropout && (!PyFloat_CheckExact(*value) || PyFloat_AS_DOUBLE(*value) != 0))
+        return false;
+      ++value;
+    }
+    return true;
+  }
+};
+
+/// A descriptor for nn.Linear's `_compiled_call_impl`, which spares the module's own Python too.
+struct LinearShortcut {
+  /// None makes the module call itself as usual.
+  static PyObject* get(PyObject* self, PyObject* module, PyObject* /*type*/) {
+    if (module == nullptr || StepSampler::skips_step()) return Py_NewRef(Py_None);
+    return PyMethod_New(nb::inst_ptr<LinearShortcut>(self)->method.ptr(), module);
+  }
+
+  static PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count,
+                        PyObject* keywords) {
+    return result_of_either(
+        [&] {
+          if (count != 2 || keywords != nullptr) return nb::object();
+          return nb::inst_ptr<LinearShortcut>(self)->run_if_known(args[0], args[1]);
+        },
+        [&] {
+          return PyObject_VectorcallMethod(torch_names().call_impl, args,
+                                           static_cast<std::size_t>(count), keywords);
+        });
+  }
+
+  const FunctionShortcut* linear;
+  nb::object stock_forward;
+  nb::object functional;
+  std::vector<nb::dict> global_hooks;
+  /// `call`. It holds this object, so one is made for good.
+  nb::object method = {};
+
+ private:
+  /// Null unless the module's call would do nothing but a known `linear`.
+  [[nodiscard]] nb::object run_if_known(nb::handle module, nb::handle input) const {
     const TorchNames& names = torch_names();
     const nb::object fields = owned(PyObject_GenericGetDict(module.ptr(), nullptr));
     const auto field = [&](PyObject* name) { return PyDict_GetItem(fields.ptr(), name); };
     const auto has_hooks = [&](PyObject* name) { return PyDict_GET_SIZE(field(name)) > 0; };
     const bool is_plain =
-        input.type().is(tensor_class) && std::ranges::none_of(names.hooks, has_hooks) &&
-        std::ranges::none_of(global_hooks, [](const nb::dict& x) { return nb::len(x) > 0; }) &&
+        std::ranges::none_of(names.hooks, has_hooks) &&
+        std::ranges::none_of(global_hooks, [](const nb::dict& x) { return x.size() > 0; }) &&
         field(names.forward) == nullptr &&
         attribute(module.type(), names.forward).is(stock_forward) &&
-        attribute(functional, names.linear).is(product.function) &&
-        !product.keys.has_mode_or_autocast() && has_function_mode().is(Py_False) &&
-        call_method(input, names.is_neg).is(Py_False);
+        attribute(functional, names.linear).is(linear->function);
     // A parametrised or pruned tensor is not among the parameters.
-    const nb::handle weight = PyDict_GetItem(field(names.parameters), names.weight);
-    const nb::handle bias = PyDict_GetItem(field(names.parameters), names.bias);
-    if (!is_plain || !weight || !bias || !weight.type().is(parameter_class)) return {};
-    if (bias.is_none()) return nb::make_tuple(input, weight);
-    return bias.type().is(parameter_class) ? nb::make_tuple(input, weight, bias) : nb::object();
+    PyObject* const parameters = field(names.parameters);
+    const nb::object weight = nb::borrow(PyDict_GetItem(parameters, names.weight));
+    const nb::object bias = nb::borrow(PyDict_GetItem(parameters, names.bias));
+    if (!is_plain || !weight.is_valid() || !bias.is_valid()) return {};
+    return linear->run_if_known(std::array{input.ptr(), weight.ptr(), bias.ptr()}, nullptr);
   }
 };
 
 inline void bind_shortcuts(nb::module_& module) {
   const nb::class_<KnownProduct> product_class(module, "KnownProduct");
-  module.def("make_known_product", [](std::string_view kind, const nb::tuple& functions,
+  module.def("make_known_product", [](std::string_view kind, const nb::tuple& readers,
                                       const nb::capsule& exchange,
                                       const std::array<std::uintptr_t, 3>& key_functions,
                                       const std::array<ThreadKeys::Key, 3>& keys) {
-    return KnownProduct{named<OperationKind>("the operation", kind),
-                        functions[0],
-                        functions[1],
-                        functions[2],
+    return KnownProduct{named<OperationKind>("the operation", kind), readers[0], readers[1],
                         static_cast<const DlpackExchange*>(exchange.data("dlpack_exchange_api")),
                         ThreadKeys(key_functions, keys)};
   });
   nb::class_<KernelShortcut>(module, "KernelShortcut")
-      .def(nb::init<KnownProduct, std::size_t, nb::object>())
+      .def(nb::init<KnownProduct, nb::object, std::size_t, nb::object>())
       .def("__call__", &KernelShortcut::operator())
       .def("add_plain_keys", [](KernelShortcut& self, std::uint64_t keys) {
         if (std::ranges::count(self.plain_keys, keys) == 0) self.plain_keys.push_back(keys);
       });
-  module.def("make_linear_shortcut", [](const KnownProduct& product, const nb::tuple& stock,
-                                        std::vector<nb::dict> global_hooks) {
-    const LinearShortcut shortcut = {
-        product, stock[0], stock[1], stock[2], stock[3], stock[4], std::move(global_hooks)};
-    return nb::cpp_function(shortcut, nb::is_method());
+  nb::class_<FunctionShortcut>(module, "FunctionShortcut").def("divert", &FunctionShortcut::divert);
+  module.def("make_function_shortcut", &FunctionShortcut::add, nb::rv_policy::reference);
+
+  static std::array<PyType_Slot, 2> slots = {
+      {{Py_tp_descr_get, reinterpret_cast<void*>(&LinearShortcut::get)}, {0, nullptr}}};
+  const nb::class_<LinearShortcut> linear_class(module, "LinearShortcut",
+                                                nb::type_slots(slots.data()));
+  module.def("make_linear_shortcut", [](const FunctionShortcut& linear, nb::object stock_forward,
+                                        nb::object functional, std::vector<nb::dict> hooks) {
+    static PyMethodDef definition = {
+        "call", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(&LinearShortcut::call)),
+        METH_FASTCALL | METH_KEYWORDS, nullptr};
+    nb::object shortcut = nb::cast(
+        LinearShortcut{&linear, std::move(stock_forward), std::move(functional), std::move(hooks)});
+    nb::inst_ptr<LinearShortcut>(shortcut)->method =
+        owned(PyCFunction_New(&definition, shortcut.ptr()));
+    return shortcut;
   });
   module.def(
       "set_sole_watcher",

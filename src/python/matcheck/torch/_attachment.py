@@ -139,9 +139,7 @@ def _attach_to_pytorch(cleanup: ExitStack) -> None:
     cleanup.callback(register_optimizer_step_post_hook(_after_optimizer_step).remove)
     _hooks.wrap_method(cleanup, nn.Module, "register_forward_hook", _register_forward_hook)
     _hooks.wrap_method(cleanup, nn.Module, "_load_from_state_dict", _load_from_state_dict)
-    # This is where `module.compile()` puts what stands in for the call.
-    nn.Linear._compiled_call_impl = _shortcuts.for_linear_layers(_interception.KEY)  # type: ignore[assignment]
-    cleanup.callback(delattr, nn.Linear, "_compiled_call_impl")
+    _shortcuts.install(_interception.KEY, cleanup)
     cleanup.callback(_core.stop_skipping)
     _hooks.wrap_method(cleanup, threading.Thread, "_bootstrap_inner", _start_thread)
 

@@ -201,7 +201,8 @@ class Weights:
         layout = _layout_of(operation)
         tensors: Any = product.stored or (operation.b,)
         sources = [source for source in map(self.find, tensors) if source is not None]
-        if layout is None or len(sources) < len(tensors) or tensors[0].is_conj():
+        is_lazy = tensors[0].is_conj() or tensors[0].is_neg()  # Its memory holds other values.
+        if layout is None or len(sources) < len(tensors) or is_lazy:
             return None
         home = sources[0]
         forms = tuple((x.data_ptr(), x.shape, x.stride(), x.dtype) for x in tensors)
