@@ -156,3 +156,40 @@ def test_attention_with_dropout_has_its_products_checked(args, options):
         model(x, *args, **options)
     layer = watched.counters["Decoder"]
     assert (layer.checked, layer.skipped) == (4, 2)
+
+
+class PackedDecoder(Decoder):
+    """Both heads share their keys, and go in as the queries of one."""
+
+    def forward(self, x):
+        query = self.query(x).view(1, 1, -1, 8)
+        return F.scaled_dot_product_attention(query, *self.cache[:, :, :1])
+
+
+@pytest.mark.parametrize(("tokens", "checked"), [(1, 4), (3, 66)])
+def test_heads_that_are_packed_as_queries_take_turns_in_decoding(tokens, checked):
+    model, x = PackedDecoder(), torch.randn(1, tokens, 16)
+    with watch(model) as watched:
+        for _ in range(66):
+            model(x)
+    layer = watched.counters["PackedDecoder"]
+    assert (layer.checked, layer.multiply_adds) == (checked, 66 * tokens * 2 * 9 * 16)
+
+
+def test_skipped_steps_lower_the_share_of_attention():
+    model, x = PackedDecoder(), torch.randn(1, 3, 16)
+    with watch(model, rate=0.25) as watched:
+        for _ in range(40):
+            model(x)
+    share = watched.counters["PackedDecoder"].checked / 40
+    assert 0.2 <= share <= 0.3
+    assert f"{share:.1%} of attention's rows recomputed" in str(watched)
+
+
+def test_the_table_gives_changed_weights_no_finite_margin():
+    model, x = Layer(F.linear), torch.randn(4, 32)
+    with watch(model) as watched:
+        model(x)
+        model.weight.data[3] += 1
+        model(x)
+    assert watched.table().splitlines()[2].endswith(" -inf")

@@ -103,13 +103,14 @@ struct KnownProduct {
   template <class Run>
   nb::object pass_over_attention(Watcher& watcher, Positionals args, const Run& run) const {
     const Layer layer = watcher.single_queries.waiting_layer();
-    // Dropout, or a causal mask that one query does not have, would be a further argument.
+    // Dropout would be a further argument.
     if (layer.detail_state == nullptr || args.size() != 3) return {};
     const Shape query = tensors->view_of(args[0]).value_or(TensorView()).shape;
     const Shape value = tensors->view_of(args[2]).value_or(TensorView()).shape;
-    if (query.rank() != 4 || value.rank() != 4 || query[2] != 1) return {};
+    if (query.rank() != 4 || value.rank() != 4 || !SingleQueries::is_decoding(query[2])) return {};
     nb::object result = run();
-    const auto work = static_cast<double>(query[0] * query[1] * value[2] * (query[3] + value[3]));
+    const auto work =
+        static_cast<double>(query[0] * query[1] * query[2] * value[2] * (query[3] + value[3]));
     watcher.takes(layer, work, watcher.single_queries.take_turn(layer));
     watcher.attention_work += work;
     return result;

@@ -20,8 +20,9 @@ class StepSampler {
             {.rate = monitor.options().rate, .overhead_budget = monitor.options().overhead_budget}),
         step_(*steps_.add("step")) {}
 
-  /// Whether to intercept this thread's products until `end`. `seconds` is the time spent so far.
-  bool begin(double seconds) {
+  /// Whether to intercept this thread's products until `end`. The arguments are the time spent and
+  /// the attention seen so far, to which a skipped step adds its own.
+  bool begin(double seconds, double& attention_work) {
     Step& step = current();
     step.sampler = nullptr;
     const MonitorOptions& options = monitor_.options();
@@ -31,11 +32,15 @@ class StepSampler {
     const bool is_taken = detail::MonitorAccess::takes_call(steps_, step_);
     if (!is_taken && !usual_calls_.empty()) {
       for (const Layer layer : usual_calls_) detail::MonitorAccess::skip(monitor_, layer);
+      attention_work += usual_attention_work_;
       step.is_skipped = true;
       return false;
     }
     // Even at a rate of 0, one step is seen for its coverage.
-    step = {.sampler = this, .is_taken = is_taken, .seconds_before = seconds};
+    step = {.sampler = this,
+            .is_taken = is_taken,
+            .seconds_before = seconds,
+            .attention_work_before = attention_work};
     return true;
   }
 
@@ -43,11 +48,12 @@ class StepSampler {
   static bool skips_step() { return current().is_skipped; }
   static void stop_skipping() { current().is_skipped = false; }
 
-  void end(double seconds) {
+  void end(double seconds, double attention_work) {
     Step& step = current();
     if (step.sampler != this) return;
     step.sampler = nullptr;
     usual_calls_ = std::move(step.calls);
+    usual_attention_work_ = attention_work - step.attention_work_before;
     // The way through the dispatcher cannot be timed, and takes up to three times as long as the
     // checks.
     detail::MonitorAccess::charge(steps_, step_, 4 * (seconds - step.seconds_before));
@@ -70,6 +76,7 @@ class StepSampler {
     bool is_taken = false;
     bool is_skipped = false;
     double seconds_before = 0;
+    double attention_work_before = 0;
     std::vector<Layer> calls = {};
   };
 
@@ -83,6 +90,7 @@ class StepSampler {
   Layer step_;
   /// Those of the last step that was seen, which a skipped one is taken to repeat.
   std::vector<Layer> usual_calls_;
+  double usual_attention_work_ = 0;
 };
 
 }  // namespace matcheck::python

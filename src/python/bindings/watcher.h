@@ -96,18 +96,20 @@ class Watcher {
   bool begin_step(bool may_wait) {
     check_copies();
     waiting_watcher() = may_wait ? this : nullptr;
-    return steps->begin(seconds);
+    return steps->begin(seconds, attention_work);
   }
   void end_step() {
     if (waiting_watcher() == this) waiting_watcher() = nullptr;
     check_copies();
-    steps->end(seconds);
+    steps->end(seconds, attention_work);
   }
 
   /// Samples a call, and checks it now or later.
   void check_known(KnownCall call) {
-    SingleQueries::last_product() = call.weights->layer.detail_state;
-    const double work = detail::multiply_adds(call.input.shape, call.output.shape);
+    const Shape& input = call.input.shape;
+    SingleQueries::last_product() = {call.weights->layer.detail_state,
+                                     input.rank() == 3 && input[1] == 1};
+    const double work = detail::multiply_adds(input, call.output.shape);
     if (!takes(call.weights->layer, work, true)) return;
     if (waiting_watcher() != this || is_draining_ || copies_.is_full() || !Copies::can_copy(call)) {
       check_copies();
@@ -215,6 +217,7 @@ inline void bind_watcher(nb::module_& module) {
   module.def("make_watcher", [](const nb::dict& given) {
     return std::make_unique<Watcher>(monitor_options(given));
   });
+  module.def("is_decoding", SingleQueries::is_decoding);
   module.def("stop_skipping", StepSampler::stop_skipping);
   nb::class_<Watcher>(module, "Watcher")
       .def_rw("seconds", &Watcher::seconds)

@@ -169,7 +169,7 @@ class Observer:
     def _share_of_rows(self, call: Call, site: Site) -> float:
         if not (call.operator.is_attention and self._chooses_attention_rows):
             return self._row_share
-        if call.args[0].size(-2) == 1:
+        if _core.is_decoding(call.args[0].size(-2)):
             return self.watcher.is_turn_of_single_query(site.layer)
         return min(max(_FREE_ATTENTION_WORK / max(call.work, 1), _LEAST_ATTENTION_SHARE), 1)
 

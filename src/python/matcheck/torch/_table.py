@@ -27,7 +27,9 @@ def _rows(layers: Sequence[LayerCounters]) -> list[str]:
     rows: list[tuple[str, ...]] = [("layer", *_COLUMNS, "worst margin")]
     for layer in layers:
         counts = (str(getattr(layer, column)) for column in _COLUMNS)
-        margin = f"{layer.worst_margin:.3g}" if layer.checked else "-"
+        # The lowest double stands for an error where none is allowed.
+        margin = "-inf" if layer.worst_margin < -1e308 else f"{layer.worst_margin:.3g}"
+        margin = margin if layer.checked else "-"
         rows.append((printable(layer.name), *counts, margin))
     if any(layer.checked_share < 1 for layer in layers):
         shares = ["rows", *(percent(x.checked_share) if x.checked else "-" for x in layers)]
