@@ -40,6 +40,44 @@ struct ComplexParts {
   bool is_b = false;
 };
 
+/// Copies the numbers in kBytes, and flips `sign` in each imaginary part.
+template <class Bits, bool kSwaps, std::size_t kBytes>
+void copy_vector(const std::byte* numbers, Bits sign, std::byte* parts) noexcept {
+  using Vector [[gnu::vector_size(kBytes)]] = Bits;
+  Vector x;
+  std::memcpy(&x, numbers, kBytes);
+  if constexpr (kBytes == 4 * sizeof(Bits)) {
+    x ^= Vector{0, sign, 0, sign};
+    if (kSwaps) x = Vector{x[1], x[0], x[3], x[2]};
+  } else {
+    x ^= Vector{0, sign};
+    if (kSwaps) x = Vector{x[1], x[0]};
+  }
+  std::memcpy(parts, &x, kBytes);
+}
+
+/// The same for `count` numbers that lie `step` bytes apart.
+template <class Bits, bool kSwaps>
+void copy_numbers(const std::byte* numbers, std::int64_t step, std::int64_t count, Bits sign,
+                  std::byte* parts) noexcept {
+  constexpr std::int64_t kNumberBytes = 2 * sizeof(Bits);
+  // Adjacent numbers go a cache line at a time, and ask for one that is 2 KiB ahead.
+  constexpr std::int64_t kLine = 64 / kNumberBytes;
+  std::int64_t index = 0;
+  for (; step == kNumberBytes && index + kLine <= count; index += kLine) {
+    const std::int64_t first = index * kNumberBytes;
+    const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(numbers + first) + 2048;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the tensor.
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead));
+#pragma GCC unroll 4
+    for (std::int64_t done = 0; done < 64; done += 16)
+      copy_vector<Bits, kSwaps, 16>(numbers + first + done, sign, parts + first + done);
+  }
+  for (; index < count; ++index)
+    copy_vector<Bits, kSwaps, kNumberBytes>(numbers + index * step, sign,
+                                            parts + index * kNumberBytes);
+}
+
 /// Copies a part of an `as_real()` into `values`. `Bits` is as wide as its elements.
 template <class Bits>
 Matrix gather_parts(const Matrix& x, std::byte* values) noexcept {
@@ -61,14 +99,11 @@ Matrix gather_parts(const Matrix& x, std::byte* values) noexcept {
       const bool is_lower = parts.is_b && (row & 1) != 0;
       const Bits sign = is_lower != parts.is_conjugate ? kSign : 0;
       const std::byte* number = parts.numbers.at(parts.is_b ? row >> 1 : row, column >> 1);
-      const std::int64_t number_step = parts.numbers.column_stride_bytes;
-      for (; done + 2 <= x.columns; done += 2, number += number_step, next += 2 * kItemBytes) {
-        Bits imaginary = 0;
-        std::memcpy(&imaginary, number + kItemBytes, kItemBytes);
-        imaginary ^= sign;
-        std::memcpy(next + (is_lower ? kItemBytes : 0), number, kItemBytes);
-        std::memcpy(next + (is_lower ? 0 : kItemBytes), &imaginary, kItemBytes);
-      }
+      (is_lower ? copy_numbers<Bits, true>
+                : copy_numbers<Bits, false>)(number, parts.numbers.column_stride_bytes,
+                                             x.columns / 2, sign, next);
+      done = x.columns / 2 * 2;
+      next += done * kItemBytes;
       column += done;
     }
     for (; done < x.columns; ++done, row += row_step, column += column_step) {

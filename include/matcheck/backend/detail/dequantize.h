@@ -13,6 +13,7 @@
 #include "matcheck/backend/detail/matrix.h"
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/decode.h"
+#include "matcheck/core/detail/memory.h"
 #include "matcheck/core/detail/quantized_layout.h"
 #include "matcheck/core/detail/strict_math.h"
 
@@ -211,6 +212,43 @@ inline void dequantize_blocks(const QuantizedState& state, const Shape& index, s
   }
 }
 
+/// Decodes `x` and returns true if its rows are whole blocks of evenly spaced lines of a foreign
+/// format. Those are too short for the processor to read ahead, and to pay for finding each.
+inline bool dequantize_even_lines(const Matrix& x, float* values) noexcept {
+  constexpr std::int64_t kItemBytes = sizeof(float);
+  const QuantizedState& state = x.quantized();
+  if (!state.format || state.shape().rank() != 2 || !x.has_contiguous_rows() ||
+      x.rows * x.columns == 0) {
+    return false;
+  }
+  const BlockFormat& format = *state.format;
+  const std::int64_t block = format.block_elements;
+  const std::int64_t length = state.shape()[1];
+  const Shape index = unravel(x.offset_bytes / kItemBytes, state.shape());
+  if (x.row_stride_bytes % (length * kItemBytes) != 0 || index[1] + x.columns > length ||
+      index[1] % block != 0 || x.columns % block != 0) {
+    return false;
+  }
+  const std::byte* const first =
+      PartLine(state, state.codes, index).start() + index[1] / block * format.block_bytes;
+  const std::int64_t step =
+      x.row_stride_bytes / (length * kItemBytes) * state.codes.tensor.strides[0];
+  // A few requests at a time are served while the decoder works. More would hold it up.
+  const std::int64_t piece_blocks = ceil_div(256, block);
+  const std::int64_t blocks = x.columns / block;
+  for (std::int64_t row = 0; row < x.rows; ++row) {
+    const std::byte* const later = first + std::min(row + 2, x.rows - 1) * step;
+    for (std::int64_t done = 0, asked = 0; done < blocks; done += piece_blocks) {
+      const std::int64_t count = std::min(piece_blocks, blocks - done);
+      for (; asked < (done + count) * format.block_bytes; asked += std::int64_t{kAlignment})
+        __builtin_prefetch(later + asked);
+      format.decode(first + row * step + done * format.block_bytes,
+                    values + row * x.columns + done * block, count * block, format.state);
+    }
+  }
+  return true;
+}
+
 /// Calls `visit(index, done, count)` for each stretch of a row that lies along one line of codes.
 template <class Visit>
 void for_each_stretch(const Matrix& x, std::int64_t row, const Visit& visit) noexcept {
@@ -246,7 +284,8 @@ inline Matrix dequantize(const Matrix& x, const HostKernels& kernels, float* val
   constexpr std::int64_t kItemBytes = sizeof(float);
   const bool by_column = x.has_contiguous_columns() && !x.has_contiguous_rows();
   const Matrix lines = by_column ? x.transposed() : x;
-  for (std::int64_t line = 0; line < lines.rows; ++line) {
+  const bool is_done = dequantize_even_lines(lines, values);
+  for (std::int64_t line = 0; !is_done && line < lines.rows; ++line) {
     for_each_stretch(lines, line, [&](const Shape& index, std::int64_t done, std::int64_t count) {
       float* const stretch = values + line * lines.columns + done;
       if (x.quantized().format) {

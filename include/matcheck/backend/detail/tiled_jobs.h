@@ -9,6 +9,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "matcheck/backend/detail/backend.h"
 #include "matcheck/backend/detail/complex_parts.h"
@@ -16,6 +17,7 @@
 #include "matcheck/backend/detail/host_tasks.h"
 #include "matcheck/backend/detail/patch_phases.h"
 #include "matcheck/backend/detail/patch_surroundings.h"
+#include "matcheck/backend/detail/square_range.h"
 #include "matcheck/core/config.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -35,7 +37,10 @@ class TiledJobs {
     if (job.x.has_contiguous_rows()) {
       project_along_rows(job);
     } else {
-      for (int g = 0; g < job.groups && g < job.x.columns; ++g) project_group(job, g);
+      for (std::int64_t row = 0; row < job.x.rows; row += kMaxKernelRows) {
+        const ProjectJob band = job.take_rows(row, std::min(kMaxKernelRows, job.x.rows - row));
+        for (int g = 0; g < job.groups && g < job.x.columns; ++g) project_group(band, g);
+      }
     }
     if (job.x.dtype == DType::kF64) return;
     std::transform(job.norms, job.norms + job.x.rows * job.groups, job.norms,
@@ -99,6 +104,8 @@ class TiledJobs {
   }
 
  private:
+  static constexpr std::int64_t kGroupColumns = TileScratch::kValues / kMaxKernelRows;
+
   static double joined_norm(double x, double y) noexcept {
     return is_finite(x) && is_finite(y) ? std::hypot(x, y) : max_magnitude(x, y);
   }
@@ -163,17 +170,29 @@ class TiledJobs {
     return true;
   }
 
-  /// Projects a tile, and adds its results to the job's from `slot` on, `step` apart.
-  void add_projection(const ProjectJob& part, const ProjectJob& job, std::int64_t slot,
-                      int step) const noexcept {
-    backend_.project(part, stream_);
-    for (std::int64_t index = 0; index < part.x.rows * part.groups; ++index, slot += step) {
-      job.sums[slot] += part.sums[index];
-      // The square of a float always fits a double, so its root can wait.
-      const double norm = part.norms[index];
-      double& total = job.norms[slot];
-      total = part.x.dtype == DType::kF64 ? joined_norm(total, norm) : total + norm * norm;
+  /// Projects a tile, and adds its results to these. The square of a float always fits a double, so
+  /// for those the norms are squares.
+  void add_projection(const ProjectJob& part, double* sums, double* norms) const noexcept {
+    const std::int64_t count = part.x.rows * part.groups;
+    if (part.x.dtype == DType::kF64) {
+      backend_.project(part, stream_);
+      std::transform(norms, norms + count, part.norms, norms, joined_norm);
+    } else {
+      project_to_squares(part);
+      std::transform(norms, norms + count, part.norms, norms, std::plus());
     }
+    std::transform(sums, sums + count, part.sums, sums, std::plus());
+  }
+
+  /// A root for each row of each tile would cost as much as the kernel.
+  void project_to_squares(ProjectJob part) const noexcept {
+    kernels_.project(part, 1);
+    const SquareRange range = SquareRange::of(backend_.sum_dtype(part.x.dtype));
+    double* const end = part.norms + part.x.rows * part.groups;
+    if (std::all_of(part.norms, end, [&](double x) { return range.scale_for(x) == 1; })) return;
+    part.columns = {};
+    backend_.project(part, stream_);
+    std::transform(part.norms, end, part.norms, [](double norm) { return norm * norm; });
   }
 
   void project_along_rows(const ProjectJob& job) const noexcept {
@@ -183,56 +202,60 @@ class TiledJobs {
       part.columns.tasks = 1;
       part.columns.lines = advanced_by_bytes(part.columns.lines,
                                              column * size_bytes(backend_.sum_dtype(tile.dtype)));
-      add_projection(part, job, row * job.groups, 1);
+      add_projection(part, job.sums + row * job.groups, job.norms + row * job.groups);
     });
   }
 
   /// A tile has few columns, and would have almost as many results if they were of all groups.
+  /// Requires at most kMaxKernelRows rows.
   void project_group(const ProjectJob& job, int g) const noexcept {
-    const Matrix group = job.x.take_columns(g, ceil_div(job.x.columns - g, job.groups), job.groups);
-    const std::int64_t item_bytes = size_bytes(backend_.sum_dtype(job.x.dtype));
-    for_each_tile(
-        group,
-        [&](const Matrix& tile, std::int64_t row, std::int64_t first) {
-          std::array<float, TileScratch::kLines> coefficients = {};
-          alignas(kAlignment)
-              std::array<std::array<std::byte, TileScratch::kLines * sizeof(double)>,
-                         ColumnSums::kLines>
-                  lines = {};
-          ProjectJob part = {tile, coefficients.data(), 1, tiles_.sums, tiles_.norms};
-          if (job.columns.lines != nullptr) {
-            part.columns = {lines[0].data(), sizeof(lines[0]), 1,
-                            job.take_rows(row, 0).columns.factors, job.columns.factor_stride};
-          }
-          // Calls `copy(own, whole)` with the places of each column's sums.
-          const auto for_each_sum = [&](const auto& copy) {
-            for (int line = 0; job.columns.lines != nullptr && line < ColumnSums::kLines; ++line) {
-              for (std::int64_t index = 0; index < tile.columns; ++index) {
-                copy(part.columns.line<std::byte>(line) + index * item_bytes,
-                     job.columns.line<std::byte>(line) +
-                         (g + (first + index) * job.groups) * item_bytes);
-              }
-            }
-          };
-          for (std::int64_t index = 0; index < tile.columns; ++index) {
-            coefficients[static_cast<std::size_t>(index)] =
-                job.coefficients[g + (first + index) * job.groups];
-          }
-          for_each_sum(
-              [&](std::byte* own, const std::byte* whole) { std::copy_n(whole, item_bytes, own); });
-          add_projection(part, job, row * job.groups + g, job.groups);
-          for_each_sum(
-              [&](const std::byte* own, std::byte* whole) { std::copy_n(own, item_bytes, whole); });
-        },
-        /*is_by_column=*/true);
+    static_assert(2 * kMaxKernelRows <= TileScratch::kLineLength);
+    double* const sums = tiles_.sums + kMaxKernelRows;
+    double* const norms = tiles_.norms + kMaxKernelRows;
+    std::fill_n(sums, job.x.rows, 0.0);
+    std::fill_n(norms, job.x.rows, 0.0);
+    for (std::int64_t first = g; first < job.x.columns && !stream_.is_interrupted();
+         first += kGroupColumns * job.groups) {
+      add_columns(job, first, sums, norms);
+    }
+    for (std::int64_t row = 0; row < job.x.rows; ++row) {
+      job.sums[row * job.groups + g] = sums[row];
+      job.norms[row * job.groups + g] = norms[row];
+    }
+  }
+
+  /// Takes one tile: the next columns of the group of `first`.
+  void add_columns(const ProjectJob& job, std::int64_t first, double* sums,
+                   double* norms) const noexcept {
+    const std::int64_t count = std::min(kGroupColumns, ceil_div(job.x.columns - first, job.groups));
+    std::array<float, kGroupColumns> coefficients = {};
+    for (std::int64_t index = 0; index < count; ++index)
+      coefficients[static_cast<std::size_t>(index)] = job.coefficients[first + index * job.groups];
+    ProjectJob part = {load(job.x.take_columns(first, count, job.groups), tiles_.values),
+                       coefficients.data(), 1, tiles_.sums, tiles_.norms};
+    if (job.columns.lines == nullptr) return add_projection(part, sums, norms);
+
+    alignas(kAlignment)
+        std::array<std::array<std::byte, kGroupColumns * sizeof(double)>, ColumnSums::kLines>
+            lines = {};
+    part.columns = {lines[0].data(), sizeof(lines[0]), 1, job.columns.factors,
+                    job.columns.factor_stride};
+    add_projection(part, sums, norms);
+    const auto add_lines = [&]<class T>(T /*type*/) {
+      for (int line = 0; line < (job.columns.factors == nullptr ? 1 : ColumnSums::kLines); ++line) {
+        for (std::int64_t index = 0; index < count; ++index)
+          job.columns.line<T>(line)[first + index * job.groups] +=
+              part.columns.line<T>(line)[index];
+      }
+    };
+    return backend_.sum_dtype(job.x.dtype) == DType::kF64 ? add_lines(0.0) : add_lines(0.0F);
   }
 
   /// Calls `visit(tile, row, column)`. Tiles along rows start at multiples of any groups.
   template <class Visit>
-  void for_each_tile(const Matrix& x, const Visit& visit,
-                     bool is_by_column = false) const noexcept {
+  void for_each_tile(const Matrix& x, const Visit& visit) const noexcept {
     const std::int64_t rows =
-        x.has_contiguous_rows() && !is_by_column ? TileScratch::kLines : TileScratch::kLineLength;
+        x.has_contiguous_rows() ? TileScratch::kLines : TileScratch::kLineLength;
     const std::int64_t columns = TileScratch::kValues / rows;
     for (std::int64_t column = 0; column < x.columns; column += columns) {
       const Matrix strip = x.take_columns(column, std::min(columns, x.columns - column));
