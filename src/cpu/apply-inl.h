@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -32,9 +33,8 @@ inline constexpr int kTotals = kFirstSum + kGroups;
 
 /// Rows whose totals fit in registers together: AVX-512 and NEON have 32, other targets 16.
 template <int kGroups>
-inline constexpr int kRowsInRegisters = kGroups == 1                              ? 4
-                                        : HWY_ARCH_ARM_A64 || HWY_MAX_BYTES >= 64 ? 2
-                                                                                  : 1;
+inline constexpr int kRowsInRegisters = static_cast<int>(std::bit_floor(
+    std::min(4U, (HWY_ARCH_ARM_A64 || HWY_MAX_BYTES >= 64 ? 24U : 12U) / kTotals<kGroups>)));
 
 /// Adds one vector of A to its totals. `table_line(line)` is the matching vector of a block.
 template <int kGroups, class V, class TableLine>
@@ -78,13 +78,14 @@ HWY_INLINE void store_totals(const ApplyJob& job, int band, std::int64_t row, co
   job.row_norms[row] = total(kRowSquares);
 }
 
-/// How far ahead `prefetch_table` asks, in floats.
-inline constexpr std::int64_t kPrefetchedDepth = 4 * ChecksumTable::kBlockDepth;
+/// How far ahead `prefetch_table` asks, in floats: about 2 KiB of the table.
+template <int kGroups>
+inline constexpr std::int64_t kPrefetchedDepth = 36 / (kGroups + 1) * ChecksumTable::kBlockDepth;
 
-template <class T>
+template <int kGroups, class T>
 HWY_INLINE void prefetch_table(const T* block) {
-  constexpr int kBlockBytes = (kBandGroups + 1) * ChecksumTable::kBlockDepth * sizeof(T);
-  constexpr int kAheadBytes = kPrefetchedDepth * (kBandGroups + 1) * sizeof(float);
+  constexpr int kBlockBytes = (kGroups + 1) * ChecksumTable::kBlockDepth * sizeof(T);
+  constexpr int kAheadBytes = kPrefetchedDepth<kGroups> * (kGroups + 1) * sizeof(float);
   const AdjacentLoader<DTypeOf<T>::value, T> start = {0};
   unrolled<kBlockBytes / 64>([&](int line) MATCHECK_SIMD_LAMBDA {
     start.prefetch(reinterpret_cast<const std::byte*>(block), kAheadBytes + 64 * line);
@@ -103,18 +104,18 @@ struct Lookahead {
   std::size_t fetched = 0;
 };
 
-/// Adds the columns [first, end) of kRowsInRegisters rows to their totals. `ahead_bytes` leads from
+/// Adds the columns [first, end) of kRows rows to their totals. `ahead_bytes` leads from
 /// a row to what is read next.
-template <DType kType, int kGroups, class T>
+template <DType kType, int kGroups, int kRows, class T>
 HWY_INLINE void apply_slice(const ApplyJob& job, std::int64_t row, std::int64_t first,
                             std::int64_t end, const T* table, double scale,
                             std::int64_t ahead_bytes, Vector<T> (*row_totals)[kTotals<kGroups>]) {
   constexpr std::int64_t kDepth = ChecksumTable::kBlockDepth;
   const Tag<T> d;
   const Matrix& a = job.a;
-  const std::byte* lines[kRowsInRegisters<kGroups>];
-  Vector<T> totals[kRowsInRegisters<kGroups>][kTotals<kGroups>];
-  unrolled<kRowsInRegisters<kGroups>>([&](int r) MATCHECK_SIMD_LAMBDA {
+  const std::byte* lines[kRows];
+  Vector<T> totals[kRows][kTotals<kGroups>];
+  unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
     lines[r] = row_or_last(a, row + r);
     unrolled<kTotals<kGroups>>([&](int t) MATCHECK_SIMD_LAMBDA { totals[r][t] = hn::Zero(d); });
   });
@@ -122,7 +123,7 @@ HWY_INLINE void apply_slice(const ApplyJob& job, std::int64_t row, std::int64_t 
     const auto table_line = [&](int line) MATCHECK_SIMD_LAMBDA {
       return hn::Load(d, values + line * kDepth);
     };
-    unrolled<kRowsInRegisters<kGroups>>([&](int r) MATCHECK_SIMD_LAMBDA {
+    unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
       accumulate<kGroups>(load(lines[r]), table_line, totals[r]);
     });
   };
@@ -131,16 +132,16 @@ HWY_INLINE void apply_slice(const ApplyJob& job, std::int64_t row, std::int64_t 
     const std::int64_t block_values = job.table.block_values();
     // The product that came before has pushed the table out of the caches. With fewer groups the
     // loads reach ahead themselves.
-    const bool prefetches = kGroups > 1 && row == 0 && job.table.groups >= kBandGroups;
+    const bool prefetches = row == 0 && job.table.groups >= kGroups;
     for (const T* block = table + job.table.norm_position(k); k + kDepth <= end;
          k += kDepth, block += block_values) {
-      if (prefetches && k + kPrefetchedDepth < a.columns) prefetch_table(block);
+      if (prefetches && k + kPrefetchedDepth<kGroups> < a.columns) prefetch_table<kGroups>(block);
       const std::int64_t shift = job.shift_of(k);
       unrolled<kDepth / kLanes<T>>([&](int v) MATCHECK_SIMD_LAMBDA {
         const AdjacentLoader<kType, T> load = {(k + v * kLanes<T>)*size_bytes(kType) + shift};
         if (v * kLanes<T> * size_bytes(kType) % 64 == 0) {
-          unrolled<kRowsInRegisters<kGroups>>(
-              [&](int r) MATCHECK_SIMD_LAMBDA { load.prefetch(lines[r], ahead_bytes); });
+          unrolled<kRows>([&](int r)
+                              MATCHECK_SIMD_LAMBDA { load.prefetch(lines[r], ahead_bytes); });
         }
         add(block + v * kLanes<T>, load);
       });
@@ -154,7 +155,7 @@ HWY_INLINE void apply_slice(const ApplyJob& job, std::int64_t row, std::int64_t 
                                                    hn::Set(d, static_cast<T>(scale)));
                                   });
                             });
-  unrolled<kRowsInRegisters<kGroups>>([&](int r) MATCHECK_SIMD_LAMBDA {
+  unrolled<kRows>([&](int r) MATCHECK_SIMD_LAMBDA {
     unrolled<kTotals<kGroups>>([&](int t) MATCHECK_SIMD_LAMBDA {
       row_totals[r][t] = first == 0 ? totals[r][t] : hn::Add(row_totals[r][t], totals[r][t]);
     });
@@ -162,7 +163,7 @@ HWY_INLINE void apply_slice(const ApplyJob& job, std::int64_t row, std::int64_t 
 }
 
 /// Vectors run along the rows. A slice of the table stays in the L1 cache for a tile of rows.
-template <DType kType, int kGroups, class T = SumOf<kType>>
+template <DType kType, int kGroups, int kRows, class T = SumOf<kType>>
 void apply_by_row(const ApplyJob& job, double scale) {
   constexpr int kTileRows = 8;
   // Shorter slices keep more rows in flight from memory, but spend more on their totals. On Zen 5
@@ -195,11 +196,10 @@ void apply_by_row(const ApplyJob& job, double scale) {
                       : std::as_bytes(std::span(
                             table + job.table.norm_position(end),
                             static_cast<std::size_t>(next * (job.table.band_groups() + 1))))};
-        for (int first = 0; first < rows; first += kRowsInRegisters<kGroups>) {
-          if (first > 0)
-            next_slice.fetch(next_slice.bytes.size() / (kTileRows / kRowsInRegisters<kGroups> - 1));
-          apply_slice<kType, kGroups>(job, tile + first, slice, end, table, scale, ahead_bytes,
-                                      totals + first);
+        for (int first = 0; first < rows; first += kRows) {
+          if (first > 0) next_slice.fetch(next_slice.bytes.size() / (kTileRows / kRows - 1));
+          apply_slice<kType, kGroups, kRows>(job, tile + first, slice, end, table, scale,
+                                             ahead_bytes, totals + first);
           upcoming.fetch(kUpcomingBytes);
         }
       }
@@ -273,20 +273,27 @@ void apply_by_column(const ApplyJob& job, double scale) {
 }
 
 template <DType kType, int kGroups>
-void apply_as(const ApplyJob& job, double scale) {
-  const bool by_column =
-      job.column_shifts == nullptr ? reads_by_column(job.a) : !job.a.has_contiguous_rows();
-  return by_column ? apply_by_column<kType, kGroups>(job, scale)
-                   : apply_by_row<kType, kGroups>(job, scale);
+void apply_rows_as(const ApplyJob& job, double scale) {
+  if constexpr (kType == DType::kF32) {
+    if (job.a.rows == 1) return apply_by_row<kType, kGroups, 1>(job, scale);
+  }
+  return apply_by_row<kType, kGroups, kRowsInRegisters<kGroups>>(job, scale);
 }
 
 inline void apply(const ApplyJob& job, double scale) {
+  const bool by_column =
+      job.column_shifts == nullptr ? reads_by_column(job.a) : !job.a.has_contiguous_rows();
   with_dtype(job.a.dtype, [&](auto type) {
-    // Convolutions in f32 have one group, which takes a third of the arithmetic.
+    // Convolutions and narrow layers in f32 have few groups. One takes a third of the arithmetic.
     if constexpr (type() == DType::kF32) {
-      if (job.table.groups == 1 && job.a.rows > 1) return apply_as<type(), 1>(job, scale);
+      const int groups = job.table.groups;
+      if (groups == 1 && by_column) return apply_by_column<type(), 1>(job, scale);
+      if (groups == 1) return apply_rows_as<type(), 1>(job, scale);
+      if (groups == 2 && !by_column) return apply_rows_as<type(), 2>(job, scale);
+      if (groups == 4 && !by_column) return apply_rows_as<type(), 4>(job, scale);
     }
-    return apply_as<type(), kBandGroups>(job, scale);
+    return by_column ? apply_by_column<type(), kBandGroups>(job, scale)
+                     : apply_rows_as<type(), kBandGroups>(job, scale);
   });
 }
 

@@ -14,6 +14,7 @@
 
 namespace matcheck::detail::HWY_NAMESPACE {
 Backend* target_backend() { return &reference_backend; }
+Backend* sparing_backend() { return &reference_backend; }
 }  // namespace matcheck::detail::HWY_NAMESPACE
 
 #else
@@ -29,11 +30,13 @@ Backend* target_backend() { return &reference_backend; }
 namespace matcheck::detail::HWY_NAMESPACE {
 
 #if HWY_TARGET == HWY_AVX3 && (HWY_TARGETS & HWY_AVX2) && HWY_STATIC_TARGET != HWY_AVX2
-// One row waits for memory whatever the width, while 512-bit arithmetic lowers the clock of many
-// Xeons for the next milliseconds, in which the caller's own kernel runs.
-namespace one_row = N_AVX2;
+// 512-bit arithmetic lowers the clock of many Xeons for the next milliseconds, in which the
+// caller's own kernel runs. One row waits for memory whatever the width, so it is always narrow.
+namespace narrow = N_AVX2;
+inline bool lowers_clock() { return __builtin_cpu_is("intel"); }
 #else
-namespace one_row = HWY_NAMESPACE;
+namespace narrow = HWY_NAMESPACE;
+inline bool lowers_clock() { return false; }
 #endif
 
 /// AVX3 is Highway's own word.
@@ -43,9 +46,9 @@ constinit HostBackend backend({
     .name = name,
     .sums_in_f64 = false,
     .project = [](const ProjectJob& job,
-                  double factor) { (job.x.rows == 1 ? one_row::project : project)(job, factor); },
+                  double factor) { (job.x.rows == 1 ? narrow::project : project)(job, factor); },
     .apply = [](const ApplyJob& job,
-                double factor) { (job.a.rows == 1 ? one_row::apply : apply)(job, factor); },
+                double factor) { (job.a.rows == 1 ? narrow::apply : apply)(job, factor); },
     .recompute = recompute,
     .difference = difference,
     .magnitudes = magnitudes,
@@ -56,6 +59,7 @@ constinit HostBackend backend({
 });
 
 Backend* target_backend() { return &backend; }
+Backend* sparing_backend() { return lowers_clock() ? &narrow::backend : &backend; }
 
 }  // namespace matcheck::detail::HWY_NAMESPACE
 
@@ -64,9 +68,11 @@ Backend* target_backend() { return &backend; }
 #if HWY_ONCE
 namespace matcheck::detail {
 HWY_EXPORT(target_backend);
+HWY_EXPORT(sparing_backend);
 
 inline namespace MATCHECK_MODE {
 Backend& simd_backend() noexcept { return *HWY_DYNAMIC_DISPATCH(target_backend)(); }
+Backend& clock_sparing_backend() noexcept { return *HWY_DYNAMIC_DISPATCH(sparing_backend)(); }
 }  // namespace MATCHECK_MODE
 }  // namespace matcheck::detail
 #endif

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <limits>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "matcheck/backend/detail/select_backend.h"
@@ -104,6 +105,14 @@ TEST_P(Target, IsTheOneInUse) {
             GetParam() == HWY_STATIC_TARGET && report.backend == "reference" ? "reference" : name);
 }
 
+TEST_P(Target, SparesTheClockOfIntelsProcessors) {
+  std::string_view name = detail::simd_backend().name();
+#if defined(__x86_64__) && !defined(__AVX2__)
+  if (name == "AVX-512" && __builtin_cpu_is("intel")) name = "AVX2";
+#endif
+  EXPECT_EQ(detail::cpu_backend(detail::kSparesClock).name(), name);
+}
+
 TEST_P(Target, DecodesEveryNarrowPattern) {
   for (const DType dtype :
        {DType::kF16, DType::kBF16, DType::kF8E4M3FN, DType::kF8E5M2, DType::kI8, DType::kU8}) {
@@ -151,9 +160,7 @@ TEST_P(Target, Projects) {
 }
 
 TEST_P(Target, AppliesChecksums) {
-  for_matrices([&](const Tensor& a) {
-    if (a.dtype() == DType::kI32) return;
-    const int groups = random.pick({1, 8, 32});
+  const auto apply = [&](const Tensor& a, int groups) {
     const Tensor b = normal_tensor(a.dtype(), a.columns(), 40, random, 4);
     const Operand weights = *prepare_mm(b.view(), {.groups = groups});
     const auto& table = weights.detail_state().checksums.front<detail::Checksums>().table;
@@ -163,7 +170,37 @@ TEST_P(Target, AppliesChecksums) {
       EXPECT_TRUE(queue.finish());
       return results;
     });
+  };
+  for_matrices([&](const Tensor& a) {
+    if (a.dtype() != DType::kI32) apply(a, random.pick({1, 2, 4, 8, 32}));
   });
+  // In f32 each of these has a kernel of its own.
+  for (const int groups : {1, 2, 4, 8}) {
+    for (const Index rows : {1, 11}) apply(normal_tensor(DType::kF32, rows, 601, random), groups);
+  }
+}
+
+TEST_P(Target, EncodesBlocksByTilesAsItDoesTheirValues) {
+  constexpr Index kOutputs = 150;
+  constexpr Index kDepth = 1300;
+  const BlockFormat floats = {10, 10 * sizeof(float),
+                              [](const void* blocks, float* values, Index count, const void*) {
+                                std::copy_n(static_cast<const float*>(blocks), count, values);
+                              }};
+  // The squares of the last two leave the range of a float.
+  for (const double scale : {1.0, 1e25, 1e-25}) {
+    const Tensor weight = normal_tensor(DType::kF32, kOutputs, kDepth, random, scale);
+    const auto encoded = [](const Operand& unprepared) {
+      const Operand weights = *prepare_linear(unprepared, {.groups = 2});
+      const auto& made = weights.detail_state().checksums.front<detail::Checksums>();
+      Numbers all = {made.coefficients.column_norm / made.coefficients.table_scale};
+      for (Index at = 0; at < made.table.band_values(); ++at) all.push_back(made.table.at(at));
+      return all;
+    };
+    EXPECT_THAT(
+        encoded(block_view(weight.address(), floats, {kOutputs, kDepth})),
+        testing::Pointwise(testing::DoubleNear(share_for(DType::kF32)), encoded(weight.view())));
+  }
 }
 
 TEST_P(Target, AppliesChecksumsToOverlappingPatchesAsToGatheredOnes) {

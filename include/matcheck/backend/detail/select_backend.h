@@ -11,14 +11,20 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
+/// As kFastest, for checks that run between kernels of integers. On Intel's processors, arithmetic
+/// on 512 bits of floats would lower the clock for those, which costs more than it saves.
+inline constexpr CpuBackend kSparesClock{2};
+
 #ifdef MATCHECK_HAS_HIGHWAY
 /// The backend for the best SIMD target of this machine.
 Backend& simd_backend() noexcept;
+Backend& clock_sparing_backend() noexcept;
 #endif
 
 inline Backend& cpu_backend([[maybe_unused]] CpuBackend choice) noexcept {
 #ifdef MATCHECK_HAS_HIGHWAY
   if (choice == CpuBackend::kFastest) return simd_backend();
+  if (choice == kSparesClock) return clock_sparing_backend();
 #endif
   return reference_backend;
 }

@@ -73,7 +73,7 @@ AttentionKernels simd_attention_kernels() noexcept;
 
 inline AttentionKernels attention_kernels([[maybe_unused]] CpuBackend choice) noexcept {
 #ifdef MATCHECK_HAS_HIGHWAY
-  if (choice == CpuBackend::kFastest) return simd_attention_kernels();
+  if (choice != CpuBackend::kReference) return simd_attention_kernels();
 #endif
   return kReferenceAttention;
 }
