@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <vector>
@@ -112,6 +113,30 @@ TEST_F(Ggml, EveryTypeOfWeightsPassesAndShowsAFault) {
     ++types;
   }
   EXPECT_GE(types, 25);
+}
+
+TEST_F(Ggml, OurDecodersGiveTheValuesOfGgmls) {
+  for (const ggml_type type : {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}) {
+    constexpr Index kValues = 1 << 16;
+    std::vector<std::uint8_t> blocks(ggml_row_size(type, kValues));
+    for (std::uint8_t& byte : blocks) byte = static_cast<std::uint8_t>(random.below(256));
+    std::vector<float> ours(kValues);
+    std::vector<float> theirs(kValues);
+    detail::ggml_decoder(type)(blocks.data(), ours.data(), kValues);
+    ggml_get_type_traits(type)->to_float(blocks.data(), theirs.data(), kValues);
+    const auto is_same = [](float x, float y) {
+      return x == y || (std::isnan(x) && std::isnan(y));
+    };
+    EXPECT_TRUE(std::equal(ours.begin(), ours.end(), theirs.begin(), is_same)) << type;
+  }
+}
+
+TEST_F(Ggml, ActivationsHalfwayBetweenCodesPass) {
+  ggml_tensor* const x = input({256, 3});
+  for (Index i = 0; i < ggml_nelements(x); ++i)
+    element(*x, i) = i % 32 == 0 ? 127 : static_cast<float>(random.below(200) - 100) + 0.5F;
+  run(ggml_mul_mat(graph(), make("weights", GGML_TYPE_Q8_0, {256, 40}), x));
+  expect_all_passed(1);
 }
 
 TEST_F(Ggml, WeightsBroadcastInGroupsAlongBothOuterAxes) {

@@ -1,5 +1,6 @@
 // SmolLM2 through llama.h, with repacking and flash attention on.
 
+#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
@@ -126,6 +127,37 @@ TEST_P(EachType, AWrongOutputIsNotBlamedOnSoundWeights) {
   EXPECT_EQ(failures.size(), 7);
   for (const Inspection& failure : failures)
     EXPECT_EQ(failure.triage.culprit, Culprit::kComputation) << failure.layer;
+}
+
+TEST_F(Llama, OurRoundingOfActivationsIsThatOfGgml) {
+  ASSERT_NE(load_llama(model_path("Q8_0")), nullptr);
+  const detail::GgmlCpu cpu = detail::GgmlCpu::of_this_program();
+  Random random(base_seed() + 801);
+  for (Index k = 32; k <= 1600; k += 32) {
+    constexpr Index kRows = 6;
+    Tensor numbers = normal_tensor(DType::kF32, kRows, k, random);
+    // Zeros, ties, and scales that are subnormal or large in f16.
+    numbers.fill([&](Index row, Index column) {
+      const double tie = column % 32 == 0 ? 127 : static_cast<double>(random.below(200)) - 99.5;
+      const std::array<double, kRows> sizes = {0, 1, 1e-5, 1e-3, 1, 1e5};
+      return row == 1 ? tie : sizes.at(static_cast<std::size_t>(row)) * random.normal();
+    });
+    ggml_tensor x = {};
+    x.ne[0] = k;
+    x.ne[1] = kRows;
+    x.nb[1] = static_cast<std::size_t>(k) * sizeof(float);
+    x.data = numbers.address();
+    detail::GgmlActivations activations;
+    const auto rounded = [&] {
+      const auto* const values = static_cast<const float*>(
+          activations.through(cpu, detail::GgmlRows::of_matrix(x), {GGML_TYPE_Q8_0}).data);
+      return std::vector<float>(values, values + kRows * k);
+    };
+    const std::vector<float> ours = rounded();
+    ASSERT_TRUE(activations.forget());
+    ASSERT_EQ(ours, rounded()) << k;
+    ASSERT_FALSE(activations.forget());
+  }
 }
 
 TEST_F(Llama, PassesAndShowsFaultsAt2048Tokens) {

@@ -133,6 +133,14 @@ MATCHECK_API void MonitorAccess::skip(Monitor& monitor, Layer layer, std::int64_
     layer.detail_state->skipped.fetch_add(calls, std::memory_order_relaxed);
 }
 
+MATCHECK_API Report MonitorAccess::verify_product(const Operand& input,
+                                                  const PreparedWeights& weights,
+                                                  const TensorView& output,
+                                                  const VerifyOptions& options,
+                                                  Context& context) noexcept {
+  return verify_call(call_of(input, weights, std::nullopt), output, nullptr, options, context);
+}
+
 MATCHECK_API Inspection MonitorAccess::check_taken(
     Monitor& monitor, Layer layer, const Operation& operation, const TensorView& output,
     const std::optional<Arithmetic>& usual_arithmetic, bool uses_layer_weights, Context& context,

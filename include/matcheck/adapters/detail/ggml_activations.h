@@ -7,16 +7,20 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "matcheck/adapters/detail/ggml_blocks.h"
 #include "matcheck/adapters/detail/ggml_cpu.h"
 #include "matcheck/adapters/detail/ggml_tensors.h"
+#include "matcheck/core/detail/memory.h"
 
-namespace matcheck::detail {
+namespace matcheck::detail::inline MATCHECK_MODE {
 
 struct GgmlConversion {
   friend bool operator==(const GgmlConversion&, const GgmlConversion&) noexcept = default;
@@ -44,46 +48,82 @@ class GgmlActivations {
         float_dtype(own == GGML_TYPE_F32 ? conversion.type : own).value_or(DType::kF32);
     const std::int64_t count = element_count(rows.shape);
     const bool is_whole = count == rows.tensor->ne[1] * rows.tensor->ne[2] * rows.tensor->ne[3];
-    was_shared_ = is_whole && held_ == rows.tensor && held_conversion_ == conversion &&
-                  held_elements_ == count * rows.tensor->ne[0];
-    if (!was_shared_) convert(cpu, rows, conversion, dtype);
+    is_shortcut_ = is_whole && held_ == rows.tensor && held_conversion_ == conversion &&
+                   held_elements_ == count * rows.tensor->ne[0];
+    if (!is_shortcut_) convert(cpu, rows, conversion, dtype);
     // A graph's inputs change without a node that would tell.
     held_ = is_whole && rows.tensor->op != GGML_OP_NONE ? rows.tensor : nullptr;
     held_conversion_ = conversion;
     held_elements_ = count * rows.tensor->ne[0];
-    return view(values_.data(), dtype, rows.full_shape());
+    return view(lines_.data(), dtype, rows.full_shape());
   }
 
   /// Call it for each node that is about to be computed.
   void announce(const ggml_tensor& node) noexcept {
     if (&node == held_) held_ = nullptr;
+    is_careful_ = false;
   }
-  /// Returns whether the last conversion was one made for an earlier product.
+  /// Returns whether the last conversion was made for an earlier product, or by our own code. For
+  /// the rest of this node, they are made afresh and by ggml.
   bool forget() noexcept {
     held_ = nullptr;
-    return std::exchange(was_shared_, false);
+    is_careful_ = true;
+    return std::exchange(is_shortcut_, false);
   }
 
  private:
+  /// A vector that straddles two cache lines takes twice as long to load.
+  struct alignas(kAlignment) Line {
+    std::array<float, kAlignment / sizeof(float)> values;
+  };
+
   void convert(const GgmlCpu& cpu, const GgmlRows& rows, GgmlConversion conversion, DType dtype) {
     const std::int64_t k = rows.tensor->ne[0];
     const std::int64_t count = element_count(rows.shape);
+    grow(lines_, static_cast<std::size_t>(count * k) * sizeof(float) / sizeof(Line) + 1);
+    auto* const values = reinterpret_cast<float*>(lines_.data());
+    if (!rounder_) rounder_ = find_rounder(cpu);
+    is_shortcut_ = !is_careful_ && *rounder_ != nullptr && conversion.type == GGML_TYPE_Q8_0 &&
+                   rows.tensor->type == GGML_TYPE_F32;
+    if (!is_shortcut_) return replay(cpu, rows, conversion, dtype, values);
+    for (std::int64_t row = 0; row < count; ++row)
+      (*rounder_)(reinterpret_cast<const float*>(rows.row(row)), values + row * k, k);
+  }
+
+  template <class T>
+  static void grow(std::vector<T>& buffer, std::size_t size) {
+    if (buffer.size() < size) buffer.resize(size);
+  }
+
+  /// Ours, if this ggml breaks ties as it does.
+  MATCHECK_RARE static GgmlRounder find_rounder(const GgmlCpu& cpu) noexcept {
+    const GgmlRounder rounder = ggml_q8_0_rounder();
+    if (rounder == nullptr) return nullptr;
+    const std::array<float, kGgmlBlock> ties = {127, 0.5, 1.5, 2.5, -0.5, -1.5, -2.5};
+    std::array<float, kGgmlBlock> codes = {};
+    std::array<float, kGgmlBlock> theirs = {};
+    std::array<float, kGgmlBlock> ours = {};
+    cpu.traits(GGML_TYPE_Q8_0).from_float(ties.data(), codes.data(), kGgmlBlock);
+    ggml_decoder(GGML_TYPE_Q8_0)(codes.data(), theirs.data(), kGgmlBlock);
+    rounder(ties.data(), ours.data(), kGgmlBlock);
+    return ours == theirs ? rounder : nullptr;
+  }
+
+  MATCHECK_RARE void replay(const GgmlCpu& cpu, const GgmlRows& rows, GgmlConversion conversion,
+                            DType dtype, float* all_values) {
+    const std::int64_t k = rows.tensor->ne[0];
+    const std::int64_t count = element_count(rows.shape);
     const std::int64_t plane = rows.shape[rows.shape.rank() - 1];
-    const auto grow = [](auto& buffer, std::size_t size) {
-      if (buffer.size() < size) buffer.resize(size);
-    };
-    grow(values_, static_cast<std::size_t>(count * k));
     grow(codes_, ggml_row_size(conversion.type, k));
     const ggml_from_float_t encode = cpu.traits(conversion.type).from_float;
     for (std::int64_t row = 0; row < count; ++row) {
       const std::byte* const source = rows.row(row);
       const auto* const numbers = reinterpret_cast<const float*>(source);
-      float* const values = values_.data() + row * k;
+      float* const values = all_values + row * k;
       if (rows.tensor->type != GGML_TYPE_F32) {
         decode(rows.tensor->type, source, values, k);
       } else if (dtype != DType::kF32) {
-        encode(numbers, reinterpret_cast<std::byte*>(values_.data()) + row * k * size_bytes(dtype),
-               k);
+        encode(numbers, reinterpret_cast<std::byte*>(all_values) + row * k * size_bytes(dtype), k);
       } else if (!conversion.is_in_fours || row % plane >= plane - plane % 4 ||
                  !round_to_q8_k(numbers, values, k)) {
         encode(numbers, codes_.data(), k);
@@ -121,8 +161,8 @@ class GgmlActivations {
 
   static void decode(ggml_type type, const std::byte* blocks, float* values,
                      std::int64_t k) noexcept {
+    if (const GgmlDecoder decoder = ggml_decoder(type)) return decoder(blocks, values, k);
     const ggml_type_traits* const traits = ggml_get_type_traits(type);
-    if (traits->to_float != nullptr) return traits->to_float(blocks, values, k);
     // The two types that only activations have lack a decoder. Their blocks start with a scale,
     // f16 in Q8_1 and f32 in Q8_K, and their signed bytes start at the fifth byte.
     for (std::int64_t first = 0; first < k;
@@ -139,11 +179,13 @@ class GgmlActivations {
   }
 
   std::vector<std::byte> codes_;
-  std::vector<float> values_;
+  std::vector<Line> lines_;
+  std::optional<GgmlRounder> rounder_;
   const ggml_tensor* held_ = nullptr;
   GgmlConversion held_conversion_;
   std::int64_t held_elements_ = 0;
-  bool was_shared_ = false;
+  bool is_shortcut_ = false;
+  bool is_careful_ = false;
 };
 
-}  // namespace matcheck::detail
+}  // namespace matcheck::detail::inline MATCHECK_MODE

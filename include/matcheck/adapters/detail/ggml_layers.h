@@ -102,24 +102,7 @@ class GgmlLayers {
   GgmlSlice* slice_of(GgmlStack& stack, std::int64_t index) {
     const bool is_stack = stack.slices.size() > 1;
     GgmlSlice& slice = stack.slices[is_stack ? static_cast<std::size_t>(index) : 0];
-    if (slice.layer.detail_state != nullptr) return &slice;
-    if (!has_reference(stack)) return nullptr;
-    const std::string name = stack.name + (is_stack ? "[" + std::to_string(index) + "]" : "");
-    // Minima widen the allowance, which leaves no sensitivity to trade for speed.
-    std::optional<int> groups;
-    if (!may_have_minima(stack.plain->type))
-      groups = MonitorAccess::groups_for(monitor_, stack.plain->ne[1], DType::kF32);
-    Status status = MonitorAccess::configure(monitor_, *monitor_.add(name), {.groups = groups});
-    if (status.ok()) {
-      const Result<Layer> added =
-          monitor_.add_linear(name, ggml_weights(*stack.plain, index), context_);
-      slice.layer = *added;
-      status = added.status();
-    }
-    if (status.ok() && !is_stack) note_first_reads(stack);
-    if (stack.file) stack.file->release(*stack.plain);
-    stack.obstacle = status.message();
-    return status.ok() ? &slice : nullptr;
+    return slice.layer.detail_state != nullptr || prepare(stack, slice, index) ? &slice : nullptr;
   }
 
   /// Whether the weights can still be read. If not, the stack has an obstacle.
@@ -157,6 +140,27 @@ class GgmlLayers {
     GgmlStack* next_stack = nullptr;
   };
 
+  MATCHECK_RARE bool prepare(GgmlStack& stack, GgmlSlice& slice, std::int64_t index) {
+    if (!has_reference(stack)) return false;
+    const bool is_stack = stack.slices.size() > 1;
+    const std::string name = stack.name + (is_stack ? "[" + std::to_string(index) + "]" : "");
+    // Minima widen the allowance, which leaves no sensitivity to trade for speed.
+    std::optional<int> groups;
+    if (!may_have_minima(stack.plain->type))
+      groups = MonitorAccess::groups_for(monitor_, stack.plain->ne[1], DType::kF32);
+    Status status = MonitorAccess::configure(monitor_, *monitor_.add(name), {.groups = groups});
+    if (status.ok()) {
+      const Result<Layer> added =
+          monitor_.add_linear(name, ggml_weights(*stack.plain, index), context_);
+      slice.layer = *added;
+      status = added.status();
+    }
+    if (status.ok() && !is_stack) note_first_reads(stack);
+    if (stack.file) stack.file->release(*stack.plain);
+    stack.obstacle = status.message();
+    return status.ok();
+  }
+
   static void note_first_reads(GgmlStack& stack) noexcept {
     const auto bytes_of = [](const auto& object) { return std::as_bytes(std::span(&object, 1)); };
     const LayerState& layer = *stack.layer.detail_state;
@@ -174,7 +178,8 @@ class GgmlLayers {
   }
 
   /// With a `file`, the tensor is one of its own.
-  Entry& entry_of(const ggml_tensor& weights, std::shared_ptr<const GgufFile> file = {}) {
+  MATCHECK_RARE Entry& entry_of(const ggml_tensor& weights,
+                                std::shared_ptr<const GgufFile> file = {}) {
     const auto [first, end] = by_address_.equal_range(weights.data);
     for (auto place = first; place != end; ++place) {
       Entry& entry = place->second;

@@ -15,6 +15,7 @@
 #include "matcheck/adapters/detail/ggml_f16_sums.h"
 #include "matcheck/adapters/detail/ggml_layers.h"
 #include "matcheck/adapters/detail/taken_call.h"
+#include "matcheck/backend/detail/select_backend.h"
 
 namespace matcheck {
 
@@ -35,7 +36,9 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 class GgmlNodes {
  public:
   GgmlNodes(MonitorOptions options, const ContextOptions& resources, const GgmlOptions& own)
-      : monitor(blaming_weights(std::move(options))), context(resources), options_(own) {}
+      : monitor(blaming_weights(std::move(options))),
+        context(sparing_clock(resources)),
+        options_(own) {}
 
   /// Counts the node, and tells whether it will be checked.
   bool wants(const ggml_tensor& node) {
@@ -83,6 +86,12 @@ class GgmlNodes {
   GgmlLayers layers = {monitor, context};
 
  private:
+  /// ggml multiplies quantised weights in integers.
+  static ContextOptions sparing_clock(ContextOptions options) noexcept {
+    if (options.cpu_backend == CpuBackend::kFastest) options.cpu_backend = kSparesClock;
+    return options;
+  }
+
   /// A check against the file sees damaged weights as a wrong output.
   MonitorOptions blaming_weights(MonitorOptions options) {
     if (!options.on_failure) return options;
@@ -119,8 +128,7 @@ class GgmlNodes {
     const bool is_routed = node.op == GGML_OP_MUL_MAT_ID;
     for (const ggml_tensor* tensor : std::array<const ggml_tensor*, 4>{
              stack.plain ? nullptr : node.src[0], node.src[1], &node, node.src[2]}) {
-      if (tensor == nullptr) continue;
-      if (std::string obstacle = ggml_obstacle(*tensor); !obstacle.empty()) return obstacle;
+      if (tensor != nullptr && !is_readable(*tensor)) return ggml_obstacle(*tensor);
     }
     if (!cpu.is_found()) cpu = GgmlCpu::of_this_program();
     if (!cpu.is_found()) return "the CPU backend was not found; expected ggml-cpu, or ggml with it";
@@ -133,7 +141,7 @@ class GgmlNodes {
            "that can be decoded";
   }
 
-  void refuse(const GgmlStack& stack, const std::string& reason) {
+  MATCHECK_RARE void refuse(const GgmlStack& stack, const std::string& reason) {
     monitor.inspect(stack.layer, [&](const PreparedWeights&) {
       return Report{.status = {StatusCode::kUnsupported, "ggml: " + reason}};
     });
@@ -143,6 +151,10 @@ class GgmlNodes {
   void check_broadcast() {
     const ggml_tensor& node = *node_;
     const ggml_tensor& weights = *node.src[0];
+    if (node.ne[2] * node.ne[3] == 1) [[likely]] {
+      check_slice(0, GgmlRows::of_matrix(*node.src[1]), GgmlRows::of_matrix(node));
+      return;
+    }
     const std::int64_t inner = node.ne[2] / weights.ne[2];
     const std::int64_t outer = node.ne[3] / weights.ne[3];
     for (std::int64_t slice = 0; slice < weights.ne[2] * weights.ne[3]; ++slice) {
@@ -159,7 +171,7 @@ class GgmlNodes {
   }
 
   /// Each of a token's slots names the expert that it went through.
-  void check_routed() {
+  MATCHECK_RARE void check_routed() {
     const ggml_tensor& node = *node_;
     const ggml_tensor& ids = *node.src[2];
     for (std::int64_t token = 0; token < ids.ne[1]; ++token) {
@@ -196,6 +208,67 @@ class GgmlNodes {
       return false;
     }
     TakenCall call(monitor, slice->layer, stack.layer, context);
+    const GgmlConversion conversion = conversion_of(was_raw(*slice));
+    const TensorView activations = activations_.through(cpu, input, conversion);
+    const Report first =
+        stack.plain ? call.attempt(activations, output.floats(), arithmetic_of(conversion.type))
+                    : attempt_unprepared(call, index, activations, output, conversion);
+    if (!first.ok()) [[unlikely]]
+      return look_closer(call, first, index, input, output);
+    call.conclude(first, multiply_adds(output));
+    return true;
+  }
+
+  MATCHECK_RARE Report attempt_unprepared(const TakenCall& call, std::int64_t index,
+                                          const TensorView& activations, const GgmlRows& output,
+                                          GgmlConversion conversion) const {
+    return call.attempt(reading_of(call, index, activations, output, conversion));
+  }
+
+  /// The rest of `check_slice`, after a first attempt that did not pass.
+  MATCHECK_RARE bool look_closer(TakenCall& call, const Report& first, std::int64_t index,
+                                 const GgmlRows& input, const GgmlRows& output) {
+    // The input may have been written to between two products, or ggml may round it otherwise.
+    if (activations_.forget()) return check_slice(index, input, output);
+    GgmlStack& stack = *taken_;
+    const auto read_as = [&](bool is_raw) {
+      const GgmlConversion conversion = conversion_of(is_raw);
+      return reading_of(call, index, activations_.through(cpu, input, conversion), output,
+                        conversion);
+    };
+    const ggml_type type = conversion_of(/*is_raw=*/false).type;
+    bool& usual = was_raw(*layers.slice_of(stack, index));
+    bool is_raw = usual;
+    if (first.verdict == Verdict::kFail && type != input.tensor->type &&
+        triage(first).culprit != Culprit::kWeights) {
+      const Report second = call.attempt(read_as(!usual));
+      if (second.ok()) {
+        usual = !usual;
+        call.conclude(second, multiply_adds(output));
+        return true;
+      }
+      if (second.verdict != Verdict::kError && second.finding_count < first.finding_count)
+        is_raw = !usual;
+    }
+    if (!GgmlLayers::has_reference(stack)) {
+      refuse(stack, stack.obstacle);
+      return false;
+    }
+    // A second run is on the CPU backend, and so converts.
+    conclude(call, read_as(is_raw), /*can_rerun=*/conversion_of(is_raw).type == type);
+    return !is_stopped && taken_ != nullptr;
+  }
+
+  [[nodiscard]] bool& was_raw(GgmlSlice& slice) const noexcept {
+    constexpr std::int64_t kBlasBatch = 32;
+    return slice.was_raw[node_->ne[1] >= kBlasBatch ? 1 : 0];
+  }
+
+  [[nodiscard]] double multiply_adds(const GgmlRows& output) const noexcept {
+    return static_cast<double>(element_count(output.shape) * node_->ne[0] * node_->src[0]->ne[0]);
+  }
+
+  [[nodiscard]] GgmlConversion conversion_of(bool is_raw) const noexcept {
     const ggml_tensor& weights = *node_->src[0];
     // The AMX buffer's f16 kernel converts nothing, and sums in f32.
     const ggml_type type = weights.type == GGML_TYPE_F16 && lies_in(weights, kGgmlAmxBuffer)
@@ -203,44 +276,16 @@ class GgmlNodes {
                                : cpu.traits(weights.type).vec_dot_type;
     const bool is_in_fours = type == GGML_TYPE_Q8_K && lies_in(weights, kGgmlRepackBuffer);
     // Only the CPU backend reads repacked weights, but not every build has the kernels for x86.
-    const std::array<GgmlConversion, 2> conversions = {
-        {{type, is_in_fours}, {is_in_fours ? type : GGML_TYPE_F32}}};
-    const auto read_as = [&](bool is_raw) {
-      const GgmlConversion conversion = conversions[is_raw ? 1 : 0];
-      return Reading{linear(activations_.through(cpu, input, conversion),
-                            stack.plain ? Operand(call.weights()) : ggml_weights(weights, index)),
-                     output.floats(), arithmetic_of(conversion.type)};
-    };
-    const double work = static_cast<double>(element_count(output.full_shape()) * weights.ne[0]);
-    constexpr std::int64_t kBlasBatch = 32;
-    bool& was_raw = slice->was_raw[node_->ne[1] >= kBlasBatch ? 1 : 0];
-    const Report first = call.attempt(read_as(was_raw));
-    if (first.ok()) [[likely]] {
-      call.conclude(first, work);
-      return true;
-    }
+    if (is_raw) return {is_in_fours ? type : GGML_TYPE_F32};
+    return {type, is_in_fours};
+  }
 
-    // The input may have been written to between two products.
-    if (activations_.forget()) return check_slice(index, input, output);
-    bool is_raw = was_raw;
-    if (first.verdict == Verdict::kFail && type != input.tensor->type &&
-        triage(first).culprit != Culprit::kWeights) {
-      const Report second = call.attempt(read_as(!was_raw));
-      if (second.ok()) {
-        was_raw = !was_raw;
-        call.conclude(second, work);
-        return true;
-      }
-      if (second.verdict != Verdict::kError && second.finding_count < first.finding_count)
-        is_raw = !was_raw;
-    }
-    if (!GgmlLayers::has_reference(stack)) {
-      refuse(stack, stack.obstacle);
-      return false;
-    }
-    // A second run is on the CPU backend, and so converts.
-    conclude(call, read_as(is_raw), /*can_rerun=*/conversions[is_raw ? 1 : 0].type == type);
-    return !is_stopped && taken_ != nullptr;
+  [[nodiscard]] Reading reading_of(const TakenCall& call, std::int64_t index,
+                                   const TensorView& activations, const GgmlRows& output,
+                                   GgmlConversion conversion) const {
+    return {linear(activations,
+                   taken_->plain ? Operand(call.weights()) : ggml_weights(*node_->src[0], index)),
+            output.floats(), arithmetic_of(conversion.type)};
   }
 
   [[nodiscard]] Arithmetic arithmetic_of(ggml_type activations) const noexcept {
@@ -252,12 +297,11 @@ class GgmlNodes {
 
   /// For a few queries ggml sums f16 values in f16. Declaring that makes a check slow and coarse,
   /// so it comes last.
-  void check_attention() {
+  MATCHECK_RARE void check_attention() {
     const GgmlAttention flash(*node_);
     TakenCall call(monitor, taken_->layer, taken_->layer, context);
     if (!cpu.is_found()) cpu = GgmlCpu::of_this_program();
     const bool is_known_order = GgmlF16Sums::applies_to(flash);
-    f16_sums_.f16_step = cpu.f16_step();
     const auto has_f16_sums = [&] {
       const std::optional<Report> pass = f16_sums_.match(flash, call.options());
       if (pass) call.conclude(*pass, flash.multiply_adds());
@@ -287,7 +331,7 @@ class GgmlNodes {
     conclude(call, reading, /*can_rerun=*/true);
   }
 
-  void conclude(TakenCall& call, const Reading& reading, bool can_rerun) {
+  MATCHECK_RARE void conclude(TakenCall& call, const Reading& reading, bool can_rerun) {
     std::function<void()> rerun;
     if (options_.rerun && can_rerun) rerun = [this] { cpu.compute(*node_); };
     const Inspection seen = call.conclude(reading, rerun);
@@ -297,7 +341,7 @@ class GgmlNodes {
 
   GgmlOptions options_;
   GgmlActivations activations_;
-  GgmlF16Sums f16_sums_;
+  GgmlF16Sums f16_sums_{cpu};
   bool had_f16_sums_ = true;
   const ggml_tensor* asked_ = nullptr;
   /// The stack of the node that was asked about, if it is to be checked.

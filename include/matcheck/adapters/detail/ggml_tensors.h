@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 
+#include "matcheck/adapters/detail/ggml_blocks.h"
 #include "matcheck/args/operand.h"
 
 namespace matcheck::detail {
@@ -25,6 +26,10 @@ inline std::optional<DType> float_dtype(ggml_type type) noexcept {
 
 /// Rows of a tensor, on up to three axes with the outermost first.
 struct GgmlRows {
+  static GgmlRows of_matrix(const ggml_tensor& x) noexcept {
+    return {&x, 0, {x.ne[1]}, {static_cast<std::int64_t>(x.nb[1])}};
+  }
+
   /// Leading axes of extent 1 are left out, so that a finding's index is [token, column].
   void add_axis(std::int64_t extent, std::size_t stride, bool is_last = false) noexcept {
     if (extent == 1 && shape.rank() == 0 && !is_last) return;
@@ -51,6 +56,7 @@ struct GgmlRows {
     return static_cast<const std::byte*>(tensor->data) + offset_bytes;
   }
   [[nodiscard]] const std::byte* row(std::int64_t position) const noexcept {
+    if (shape.rank() == 1) return first() + position * strides_bytes[0];
     const Shape index = unravel(position, shape);
     const std::byte* address = first();
     for (int axis = 0; axis < index.rank(); ++axis) address += index[axis] * strides_bytes[axis];
@@ -92,16 +98,18 @@ inline bool has_only(const ggml_tensor& node, int operands, int settings) noexce
          std::all_of(node.op_params + settings, std::end(node.op_params), is_unset);
 }
 
+inline bool is_readable(const ggml_tensor& tensor) noexcept {
+  return is_on_host(tensor) && (float_dtype(tensor.type) || tensor.type == GGML_TYPE_I32 ||
+                                (ggml_get_type_traits(tensor.type)->to_float != nullptr &&
+                                 tensor.nb[0] == ggml_type_size(tensor.type)));
+}
+
 /// Why a tensor cannot be read; empty if it can.
-inline std::string ggml_obstacle(const ggml_tensor& tensor) {
+MATCHECK_RARE inline std::string ggml_obstacle(const ggml_tensor& tensor) {
+  if (is_readable(tensor)) return {};
   if (!is_on_host(tensor)) {
     return std::string("a tensor lies in a ") + ggml_backend_buffer_name(tensor.buffer) +
            " buffer; expected plain host memory";
-  }
-  if (float_dtype(tensor.type) || tensor.type == GGML_TYPE_I32 ||
-      (ggml_get_type_traits(tensor.type)->to_float != nullptr &&
-       tensor.nb[0] == ggml_type_size(tensor.type))) {
-    return {};
   }
   return std::string("a tensor has type ") + ggml_type_name(tensor.type) +
          "; expected contiguous rows of a type that ggml can decode";
@@ -112,6 +120,8 @@ inline bool may_have_minima(ggml_type type) noexcept {
   return !float_dtype(type) && type != GGML_TYPE_Q8_0 && type != GGML_TYPE_Q5_0 &&
          type != GGML_TYPE_Q4_0 && type != GGML_TYPE_IQ4_NL;
 }
+
+inline namespace MATCHECK_MODE {
 
 /// One matrix of the left factor, as [n, k].
 inline Operand ggml_weights(const ggml_tensor& tensor, std::int64_t slice) noexcept {
@@ -125,13 +135,15 @@ inline Operand ggml_weights(const ggml_tensor& tensor, std::int64_t slice) noexc
       .block_bytes = static_cast<std::int64_t>(traits->type_size),
       .decode =
           [](const void* blocks, float* values, std::int64_t elements, const void* state) {
-            static_cast<const ggml_type_traits*>(state)->to_float(blocks, values, elements);
+            reinterpret_cast<GgmlDecoder>(const_cast<void*>(state))(blocks, values, elements);
           },
-      .state = traits,
+      .state = reinterpret_cast<const void*>(ggml_decoder(tensor.type)),
       .has_offsets = may_have_minima(tensor.type),
       // The CPU backend multiplies by 8-bit activations, and BLAS dequantises first.
       .sums_blocks_exactly = true};
   return block_view(rows.first(), format, rows.full_shape(), rows.strides_bytes);
 }
+
+}  // namespace MATCHECK_MODE
 
 }  // namespace matcheck::detail

@@ -39,7 +39,7 @@ class TakenCall {
 
   /// Requires a layer with weights.
   [[nodiscard]] const PreparedWeights& weights() const noexcept {
-    return layer_.probes[turn_ % layer_.probes.size()];
+    return layer_.probes[layer_.probes.size() > 1 ? turn_ % layer_.probes.size() : 0];
   }
 
   /// The layer's, with this turn's rows.
@@ -50,7 +50,15 @@ class TakenCall {
   }
 
   Report attempt(const Reading& reading) const noexcept {
-    return verify(reading.operation, reading.output, adapted(options(), reading), context_);
+    return verify(reading.operation, reading.output,
+                  adapted(options(), reading.arithmetic, reading.bound), context_);
+  }
+
+  /// The same for a product with the layer's weights.
+  Report attempt(const TensorView& input, const TensorView& output,
+                 const Arithmetic& arithmetic) const noexcept {
+    return MonitorAccess::verify_product(input, weights(), output, adapted(options(), arithmetic),
+                                         context_);
   }
 
   /// Counts an attempt, and tells nobody.
@@ -65,7 +73,8 @@ class TakenCall {
   /// Repeats one that did not pass through the Monitor, for its callbacks, evidence and triage.
   Inspection conclude(const Reading& reading, const std::function<void()>& rerun = {}) {
     state_.charge(payer_, start_);
-    const VerifyOptions usual = std::exchange(layer_.options, adapted(layer_.options, reading));
+    const VerifyOptions usual =
+        std::exchange(layer_.options, adapted(layer_.options, reading.arithmetic, reading.bound));
     Inspection inspection =
         MonitorAccess::check_taken(monitor_, Layer{&layer_}, reading.operation, reading.output,
                                    std::nullopt, /*uses_layer_weights=*/false, context_, rerun);
@@ -74,11 +83,10 @@ class TakenCall {
   }
 
  private:
-  [[nodiscard]] static VerifyOptions adapted(VerifyOptions options,
-                                             const Reading& reading) noexcept {
-    options.arithmetic =
-        options.arithmetic ? *options.arithmetic + reading.arithmetic : reading.arithmetic;
-    options.bound = reading.bound.value_or(options.bound);
+  [[nodiscard]] static VerifyOptions adapted(VerifyOptions options, const Arithmetic& added,
+                                             std::optional<Bound> bound = std::nullopt) noexcept {
+    options.arithmetic = options.arithmetic ? *options.arithmetic + added : added;
+    options.bound = bound.value_or(options.bound);
     return options;
   }
 

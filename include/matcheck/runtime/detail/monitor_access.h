@@ -40,6 +40,12 @@ struct MonitorAccess {
   /// Books time that the integration has just spent, also against the budget.
   static void charge(Monitor& monitor, Layer layer, double seconds);
 
+  /// `verify` of a product with a layer's weights, without the copy of them that an Operation
+  /// makes. No Monitor hears of it.
+  static Report verify_product(const Operand& input, const PreparedWeights& weights,
+                               const TensorView& output, const VerifyOptions& options,
+                               Context& context) noexcept;
+
   /// The Monitor's own arithmetic wins over `usual_arithmetic`.
   static Inspection check_taken(Monitor& monitor, Layer layer, const Operation& operation,
                                 const TensorView& output,
