@@ -142,7 +142,11 @@ int main(int count, char** arguments) {
     session.clear();
     return seconds_of([&] { feed(session, prompt); });
   });
-  compare_sessions("decoding", sessions, monitors, 8 * rounds, [&](LlamaSession& session) {
+  // The same positions come several times, since more of them would mean more attention.
+  constexpr int kPasses = 4;
+  const int tokens = 8 * rounds;
+  compare_sessions("decoding", sessions, monitors, kPasses * tokens, [&](LlamaSession& session) {
+    if (session.length() == prompt_tokens + tokens) session.shorten(prompt_tokens);
     return seconds_of([&] { feed(session, {session.likeliest()}); });
   });
   time_start(words[1], threads, std::min(rounds, 5));

@@ -75,6 +75,11 @@ class LlamaSession {
     return static_cast<llama_token>(std::max_element(all.begin(), all.end()) - all.begin());
   }
 
+  [[nodiscard]] int length() const {
+    return llama_memory_seq_pos_max(llama_get_memory(context_.get()), 0) + 1;
+  }
+  /// Forgets all later tokens.
+  void shorten(int length) { llama_memory_seq_rm(llama_get_memory(context_.get()), 0, length, -1); }
   void clear() { llama_memory_clear(llama_get_memory(context_.get()), /*data=*/false); }
 
  private:
