@@ -47,7 +47,8 @@ struct OwnClock {
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
 } budget_clock;
 
-/// Each session's time over the first one's: the median, or the mean where checks come in bursts.
+/// Each session's time over the first one's: the median, or that of the totals where checks come in
+/// bursts. A mean of ratios would count the first one's noise as a cost.
 template <class Work>
 void compare_sessions(const char* name, std::vector<LlamaSession>& sessions,
                       const std::array<const mc::Monitor*, 2>& monitors, int rounds,
@@ -56,6 +57,7 @@ void compare_sessions(const char* name, std::vector<LlamaSession>& sessions,
                                         monitors[1]->totals().seconds};
   std::vector<std::vector<double>> ratios(sessions.size());
   std::vector<double> plain;
+  double budgeted = 0;
   for (int round = 0; round < rounds; ++round) {
     std::vector<double> times(sessions.size());
     for (std::size_t turn = 0; turn < sessions.size(); ++turn) {
@@ -65,20 +67,21 @@ void compare_sessions(const char* name, std::vector<LlamaSession>& sessions,
       if (index == 2) budget_clock.elapsed += times[index];
     }
     plain.push_back(times[0]);
+    budgeted += times[2];
     for (std::size_t index = 1; index < times.size(); ++index)
       ratios[index].push_back(100 * (times[index] / times[0] - 1));
   }
+  const double total = std::reduce(plain.begin(), plain.end());
   // This leaves out splits and the caches' contents, but also the machine's noise.
   const auto in_checks = [&](std::size_t index) {
-    return 100 * (monitors[index]->totals().seconds - before[index]) /
-           std::reduce(plain.begin(), plain.end());
+    return 100 * (monitors[index]->totals().seconds - before[index]) / total;
   };
   fmt::print(
       "{:8} {:8.1f} ms  every product {:+.1f}% ({:.1f}% in checks)  budget 0.01 {:+.1f}% ({:.1f}%) "
       " "
       "splits alone {:+.1f}%\n",
       name, 1000 * median_of(plain), median_of(ratios[1]), in_checks(0),
-      std::reduce(ratios[2].begin(), ratios[2].end()) / rounds, in_checks(1), median_of(ratios[3]));
+      100 * (budgeted / total - 1), in_checks(1), median_of(ratios[3]));
 }
 
 void time_start(const std::string& path, int threads, int rounds) {
