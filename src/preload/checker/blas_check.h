@@ -2,13 +2,10 @@
 
 // Checks the BLAS calls of one thread.
 
-#include <sys/mman.h>
-
 #include <array>
 #include <cfenv>
 #include <chrono>
 #include <cstdlib>
-#include <cstring>
 #include <memory>
 #include <new>
 #include <string>
@@ -84,18 +81,6 @@ class BlasCheck {
     std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   };
 
-  /// The copy is written and read at the speed of memory, which small pages lower.
-  bool reserve(std::size_t bytes) noexcept {
-    constexpr std::size_t kHugePage = std::size_t{2} << 20U;
-    const std::size_t unit = bytes >= kHugePage ? kHugePage : detail::kAlignment;
-    const std::size_t whole = (bytes + unit - 1) / unit * unit;
-    saved_.reset();
-    saved_.reset(static_cast<std::byte*>(std::aligned_alloc(unit, whole)));
-    saved_bytes_ = saved_ ? whole : 0;
-    if (saved_ && unit == kHugePage) madvise(saved_.get(), whole, MADV_HUGEPAGE);
-    return saved_ != nullptr;
-  }
-
   /// `expect` would need no copy, but could not confirm a suspect.
   bool save_output() noexcept {
     const BlasMatrix& c = product_.c;
@@ -103,12 +88,14 @@ class BlasCheck {
     const BlasMatrix lines = is_by_columns ? c.transposed() : c;
     const auto size = static_cast<std::size_t>(size_bytes(c.dtype));
     const auto bytes = static_cast<std::size_t>(c.rows * c.columns) * size;
-    if (bytes > saved_bytes_ && !reserve(bytes)) return false;
-    const bool is_dense = lines.column_stride == 1 && lines.row_stride == lines.columns;
-    if (is_dense) std::memcpy(saved_.get(), c.data, bytes);
+    if (bytes > saved_bytes_) {
+      saved_.reset(static_cast<std::byte*>(std::malloc(bytes)));
+      saved_bytes_ = saved_ ? bytes : 0;
+      if (!saved_) return false;
+    }
     const std::int64_t run = lines.column_stride == 1 ? lines.columns : 1;
     std::byte* next = saved_.get();
-    for (std::int64_t line = 0; !is_dense && line < lines.rows; ++line) {
+    for (std::int64_t line = 0; line < lines.rows; ++line) {
       for (std::int64_t first = 0; first < lines.columns; first += run)
         next = std::copy_n(lines.at(line, first), static_cast<std::size_t>(run) * size, next);
     }
