@@ -145,7 +145,12 @@ def quantized_kernel(options, bug=None):
         a = dequantized(call.a, call.a_scales, call.a_zero_points, options.get("a_quantization"))
         wide = "f8" if call.c.dtype == np.int32 else "f4"
         c = a.astype(wide) @ b.swapaxes(-1, -2)
-        return (c if call.bias is None else c + call.bias.astype(wide)).astype(call.c.dtype)
+        if call.bias is not None:
+            c = c + call.bias.astype(wide)
+        if call.c.itemsize == 1:
+            limits = np.iinfo(call.c.dtype)
+            c = np.rint(c).clip(limits.min, limits.max)
+        return c.astype(call.c.dtype)
 
     return kernel
 
@@ -158,6 +163,21 @@ QUANTIZED = {
         "b_dtype": "int8",
         "a_quantization": Scheme(block_lines=0, has_zero_points=True),
         "b_quantization": Scheme(),
+    },
+    "to_int8": {
+        "operation": "linear",
+        "input_dtype": "int8",
+        "output_dtype": "int8",
+        "a_quantization": Scheme(block_lines=0),
+        "b_quantization": Scheme(),
+    },
+    "to_uint8": {
+        "operation": "bmm",
+        "input_dtype": "uint8",
+        "b_dtype": "int8",
+        "output_dtype": "uint8",
+        "a_quantization": Scheme(has_zero_points=True),
+        "b_quantization": Scheme(block_k=32),
     },
     "exact": {
         "operation": "mm",
@@ -214,6 +234,7 @@ def test_pytorchs_scaled_mm_passes():
     ("name", "bug", "n", "k"),
     [
         ("w8a8", "one_scale", 2, 1),
+        ("to_int8", "one_scale", 2, 1),
         ("exact", "no_zero_points", 1, 1),
         ("w4a16", "high_first", 1, 2),
         ("w4a16", "no_zero_points", 1, 2),

@@ -269,6 +269,26 @@ TEST(Sweep, FindsAScaleFromTheWrongBlock) {
   EXPECT_THAT(smallest_case_of(kernel, options), has_all("m 1, n 1, k 9;"));
 }
 
+TEST(Sweep, FindsARequantisedOutputThatWrapsOrIsCut) {
+  for (const bool wraps : {false, true}) {
+    const auto kernel = [wraps](const KernelCall& call, bool has_bug) {
+      detail::for_each_address(call.c, [&](const Shape& at, std::byte* address) {
+        double sum = 0;
+        for (Index k = 0; k < call.k; ++k)
+          sum += value_at(call.a, {at[0], k}) * value_at(call.b, {at[1], k});
+        sum = sum * value_at(*call.a_scales, {at[0], 0}) * value_at(*call.b_scales, {at[1], 0}) +
+              value_at(*call.bias, {at[1]});
+        auto code = std::llround(has_bug && !wraps ? std::trunc(sum) : sum);
+        if (!has_bug || !wraps) code = std::clamp(code, -128LL, 127LL);
+        *address = static_cast<std::byte>(code);
+      });
+    };
+    SweepOptions options = contiguous_linear(DType::kI8, DType::kI8);
+    options.a_quantization = options.b_quantization = SweepQuantization{};
+    smallest_case_of(kernel, options);
+  }
+}
+
 TEST(Sweep, FindsACausalMaskThatLeaksOneKey) {
   const auto kernel = [](const KernelCall& call, bool has_bug) {
     write_output(call, [&](const Shape& at) {

@@ -81,7 +81,8 @@ struct SweepOptions {
   OperationKind operation = OperationKind::kMm;
   DType input_dtype = DType::kF32;
   /// Unset, these are `input_dtype`; the output of integers is i32, and of a quantised A f32. A
-  /// bias has the output's dtype. Attention's keys and values have `b_dtype`.
+  /// bias has the output's dtype. Attention's keys and values have `b_dtype`. Beside a quantised
+  /// factor, an i8 or u8 output is the result rounded and clamped, and its bias is f32.
   std::optional<DType> b_dtype = std::nullopt;
   std::optional<DType> output_dtype = std::nullopt;
   std::optional<Arithmetic> arithmetic = std::nullopt;

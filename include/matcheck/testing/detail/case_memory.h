@@ -26,6 +26,13 @@ inline DType output_dtype_of(const SweepOptions& options) noexcept {
                                                                          : options.input_dtype);
 }
 
+/// The factors' scales then include the output's, so its codes stand for themselves.
+inline bool is_requantized(const SweepOptions& options) noexcept {
+  const DType output = output_dtype_of(options);
+  return (options.a_quantization || options.b_quantization) &&
+         (output == DType::kI8 || output == DType::kU8);
+}
+
 /// Of two floats, the one whose range both factors must keep to.
 inline DType range_dtype_of(const SweepOptions& options) noexcept {
   const DType a = options.input_dtype;

@@ -14,6 +14,10 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
+/// Of the operations that are swept, all but attention and convolution.
+constexpr bool is_matrix_product(OperationKind kind) noexcept {
+  return kind != OperationKind::kAttention && kind != OperationKind::kConvolution;
+}
 constexpr bool has_batch_axis(OperationKind kind) noexcept {
   return kind == OperationKind::kBmm || kind == OperationKind::kBaddbmm;
 }
@@ -28,7 +32,7 @@ class ProductCase {
         memory_(memory),
         call_(call),
         is_linear_(options.operation == OperationKind::kLinear),
-        is_exact_(is_integer(output_dtype_of(options))),
+        is_exact_(is_integer(output_dtype_of(options)) && !is_requantized(options)),
         rank_(has_batch_axis(options.operation) ? 3 : 2) {}
 
   /// Fills in the call's tensors.
@@ -128,7 +132,8 @@ class ProductCase {
 
     if (!is_exact_) {
       // Values are then about as large as plain ones, and neighbouring scales differ up to 8 times.
-      const double exponent = scheme.packed ? -4 : is_integer(factor.dtype) ? -8 : -2;
+      double exponent = scheme.packed ? -4 : is_integer(factor.dtype) ? -8 : -2;
+      if (!factor.is_a || !options_.b_quantization) exponent += std::round(std::log2(gain()));
       const bool is_e8m0 = scheme.scale_dtype == DType::kU8;
       scales = add(scheme.scale_dtype, 0, [&](double x) {
         return is_e8m0 ? 127 + exponent + 3 * x : std::exp2(exponent + 3 * x);
@@ -147,6 +152,11 @@ class ProductCase {
     return result;
   }
 
+  /// Brings a requantised output of normal data to about 32 codes, so that few are clamped.
+  [[nodiscard]] double gain() const noexcept {
+    return is_requantized(options_) ? 32 / bias_size(DType::kF32, call_.k) : 1;
+  }
+
   TensorView add_bias() {
     const Shape whole = {call_.batch, call_.m, call_.n};
     const Shape shape = is_linear_ || call_.bias_kind == SweepBias::kPerColumn
@@ -154,13 +164,13 @@ class ProductCase {
                         : call_.bias_kind == SweepBias::kPerRow ? Shape{1, call_.m, 1}
                                                                 : whole;
     const DataSource data(DataKind::kNormal, DType::kF32, call_.k, call_.seed);
-    const double size = bias_size(output_dtype_of(options_), call_.k);
+    const DType dtype = is_requantized(options_) ? DType::kF32 : output_dtype_of(options_);
+    const double size = gain() * bias_size(dtype, call_.k);
     const auto value = [&](const Shape& index) {
       return call_.scalars.beta == 0 && !is_exact_ ? std::bit_cast<double>(kNanBits)
                                                    : size * data.bias(line_of(index, 2), index[2]);
     };
-    return broadcast(memory_.add_input(output_dtype_of(options_), shape, {}, value), whole,
-                     is_linear_ ? 1 : rank_);
+    return broadcast(memory_.add_input(dtype, shape, {}, value), whole, is_linear_ ? 1 : rank_);
   }
 
   const SweepOptions& options_;

@@ -46,7 +46,7 @@ inline Status check_sweep_dtype(std::string_view name, DType dtype) noexcept {
 inline Status check_scheme(const std::optional<SweepQuantization>& scheme, DType codes,
                            OperationKind operation) noexcept {
   if (!scheme) return {};
-  if (operation > OperationKind::kLinear)
+  if (!is_matrix_product(operation))
     return invalid(kSweepCall, "{} has a quantised factor; expected a product", name_of(operation));
   MATCHECK_TRY(check_range("block_lines", scheme->block_lines, 0, kMaxSweepExtent));
   MATCHECK_TRY(check_range("block_k", scheme->block_k, 0, kMaxSweepExtent));
@@ -77,7 +77,7 @@ inline Status check_sweep_operation(const SweepOptions& options, Scalars scalars
   MATCHECK_TRY(check_sweep_dtype("output_dtype", output_dtype_of(options)));
   MATCHECK_TRY(check_scheme(options.a_quantization, options.input_dtype, kind));
   MATCHECK_TRY(check_scheme(options.b_quantization, b_dtype_of(options), kind));
-  SweepCase empty = {.batch = kind > OperationKind::kLinear ? 0 : 1,
+  SweepCase empty = {.batch = is_matrix_product(kind) ? 1 : 0,
                      .m = 0,
                      .k = 2,
                      .key_heads = 1,
@@ -139,7 +139,7 @@ inline Status check_geometry(const SweepCase& setup, const SweepOptions& options
 inline Status check_sweep_case(const SweepCase& setup, const SweepOptions& options) {
   MATCHECK_TRY(check_sweep_operation(options, setup.scalars));
   const bool is_batched =
-      has_batch_axis(options.operation) || options.operation > OperationKind::kLinear;
+      has_batch_axis(options.operation) || !is_matrix_product(options.operation);
   MATCHECK_TRY(check_range("batch", setup.batch, is_batched ? 0 : 1, is_batched ? 1024 : 1));
   MATCHECK_TRY(check_range("m", setup.m, 0, kMaxSweepExtent));
   MATCHECK_TRY(check_range("n", setup.n, 0, kMaxSweepExtent));

@@ -33,13 +33,14 @@ class Run {
   [[nodiscard]] const GuardedTensor& output() const noexcept { return memory_->output(); }
 
   [[nodiscard]] Report check(Context& context) const {
-    return verify(operation_, call_.c,
-                  {.arithmetic = options_.arithmetic,
-                   .depth = Depth::kExhaustive,
-                   .max_findings = Findings::kCapacity},
-                  context);
+    const VerifyOptions options = {.arithmetic = options_.arithmetic,
+                                   .depth = Depth::kExhaustive,
+                                   .max_findings = Findings::kCapacity};
+    return is_requantized(options_) ? verify(operation_, quantized(call_.c), options, context)
+                                    : verify(operation_, call_.c, options, context);
   }
   [[nodiscard]] Diagnosis explain(Context& context) const {
+    if (is_requantized(options_)) return {};
     return diagnose(check(context), operation_, call_.c, context);
   }
 
