@@ -34,6 +34,16 @@ TEST_P(AttentionCauses, AMisalignedMask) {
                   "cause: a misaligned mask: it starts at the top left, not the bottom right\n"));
 }
 
+TEST_P(AttentionCauses, LeadTheExplanationOfAFailedAssertion) {
+  AttentionCase done = asked;
+  done.options.scale = 1;
+  const Tensor output = done.attend(GetParam(), DType::kF32);
+  testing::StringMatchResultListener listener;
+  EXPECT_FALSE(ExplainMatchResult(IsResultOf(asked.operation()),
+                                  AttentionCase::heads_of(output, asked.heads), &listener));
+  EXPECT_THAT(listener.str(), testing::StartsWith("cause: a wrong scale"));
+}
+
 TEST_P(AttentionCauses, AWindowOrAPaddingMaskThatIsOffByOne) {
   asked.options = {.is_causal = true, .window = std::pair(1, -1)};
   AttentionCase done = asked;

@@ -114,6 +114,13 @@ def test_the_first_line_names_the_cause(product):
         mc.assert_verified(mc.addmm(b[0], a, b), c, diagnose=False)
 
 
+def test_the_first_line_names_the_cause_in_attention():
+    q, k, v = torch.randn(3, 1, 2, 8, 16, generator=torch.Generator().manual_seed(1))
+    output = torch.nn.functional.scaled_dot_product_attention(q, k, v, scale=1)
+    with pytest.raises(AssertionError, match=r"(?s)^cause: a wrong scale.*fail: attention"):
+        mc.assert_verified(mc.attention(q, k, v), output)
+
+
 @pytest.mark.parametrize(
     ("a", "reason"),
     [
