@@ -70,11 +70,11 @@ inline Lookalike make_lookalike(Index depth, Random& random) {
   const std::uint64_t b_seed = random.one_in(2) ? a_seed : random.bits();
   inputs.a.fill([&](Index i, Index k) { return factor_value(a_kind, i, k, a_seed, random); });
   inputs.b.fill([&](Index k, Index j) { return factor_value(b_kind, j, k, b_seed, random); });
-  ModelKernel kernel = {
-      .order = random.pick({Order::kForward, Order::kForward, Order::kLanes, Order::kSplitK}),
-      .ways = random.pick<Index>({2, 8}),
-      .fuses = random.one_in(2),
-      .truncates = random.one_in(3)};
+  ModelKernel kernel = {.order = random.pick({Order::kForward, Order::kForward, Order::kReversed,
+                                              Order::kLanes, Order::kSplitK}),
+                        .ways = random.pick<Index>({2, 8}),
+                        .fuses = random.one_in(2),
+                        .truncates = random.one_in(3)};
   if (random.one_in(2)) {
     // The accumulator's last place is then that of a term rounded to about 8 to 12 bits.
     inputs.bias = Tensor(DType::kF32, 1, 1).fill_with(std::exp2(10 + 9 * random.uniform()));

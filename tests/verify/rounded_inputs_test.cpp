@@ -30,6 +30,55 @@ TEST_P(LongPositiveSums, FailWithUndeclaredTf32) {
   }
 }
 
+void expect_only_tf32_to_fail(const Inputs& inputs, ModelKernel kernel) {
+  const Operation operation = inputs.operation();
+  const VerifyOptions exhaustive = {.depth = Depth::kExhaustive};
+  EXPECT_THAT(verify(operation, multiply(inputs, DType::kF32, kernel).view(), exhaustive),
+              passes());
+  kernel.input_bits = 11;
+  const Tensor c = multiply(inputs, DType::kF32, kernel);
+  const Report report = verify(operation, c.view(), exhaustive);
+  ASSERT_THAT(report, fails());
+  const Finding& finding = report.findings[0];
+  EXPECT_EQ(finding.got, c.get(finding.index[0], finding.index[1]));
+  EXPECT_THAT(to_string(diagnose(report, operation, c.view())),
+              has_all("cause: inputs rounded to 11 significant bits, to nearest"));
+}
+
+// The sum's own errors are larger than those of TF32, and so few elements show no pattern.
+TEST_P(LongPositiveSums, FailWithUndeclaredTf32InOneSum) {
+  Random random(base_seed() + 76);
+  expect_only_tf32_to_fail(make_inputs(DType::kF32, {8, GetParam(), 8}, Data::kPositive, random),
+                           {});
+}
+
+TEST(RoundedInputs, AreFoundInOneSumWhateverItsDirectionAndEpilogue) {
+  Random random(base_seed() + 78);
+  Inputs inputs = make_inputs(DType::kF32, {1, 32768, 64}, Data::kPositive, random);
+  expect_only_tf32_to_fail(inputs, {.order = Order::kReversed, .fuses = false});
+  inputs.bias = normal_tensor(DType::kF32, 1, 64, random, 100);
+  expect_only_tf32_to_fail(inputs, {.epilogue = Epilogue::kBiasFirst});
+  inputs.scalars = {0.3, -2};
+  expect_only_tf32_to_fail(inputs, {});
+}
+
+// Starting from a huge bias, the sum loses all of the noise, as TF32 does in any order.
+TEST(RoundedInputs, AreNotTakenForAnotherOrderThatGivesTheSameResult) {
+  Random random(base_seed() + 77);
+  constexpr Index kDepth = 4096;
+  Inputs inputs = {Tensor(DType::kF32, 8, kDepth), Tensor(DType::kF32, kDepth, 8),
+                   Tensor(DType::kF32, 1, 1).fill_with(0x1p20)};
+  const auto nearly_whole = [&](Index line) {
+    return static_cast<double>(1 + random.below(7)) *
+           (1 + 0x1p-15 * static_cast<double>(line + 1) * random.uniform());
+  };
+  inputs.a.fill([&](Index i, Index) { return nearly_whole(i); });
+  inputs.b.fill([&](Index, Index j) { return nearly_whole(j); });
+  const Tensor c = multiply(inputs, DType::kF32, {.epilogue = Epilogue::kBiasFirst});
+  ASSERT_EQ(c.get(3, 4), multiply(inputs, DType::kF32, {.input_bits = 11}).get(3, 4));
+  EXPECT_THAT(verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive}), passes());
+}
+
 TEST(RoundedInputs, AreFoundInThinProductsAndBesideAnExactFactor) {
   Random random(base_seed() + 72);
   for (const Size size : {Size{1, 4096, 200}, {200, 4096, 1}, {12, 4096, 12}}) {

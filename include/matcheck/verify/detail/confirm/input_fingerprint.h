@@ -17,9 +17,10 @@
 #include "matcheck/core/config.h"
 
 #include "matcheck/verify/detail/bounds/precision.h"
+#include "matcheck/verify/detail/confirm/factor_sample.h"
+#include "matcheck/verify/detail/confirm/ordered_replay.h"
 #include "matcheck/verify/detail/confirm/rounding.h"
 #include "matcheck/verify/detail/lower/problem.h"
-#include "matcheck/verify/detail/lower/row_choice.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -47,11 +48,10 @@ class InputFingerprint {
 
   /// Requires `applies`. `host` multiplies copies of the factors.
   InputFingerprint(const Precision& precision, Queue& queue, Backend& host) noexcept
-      : precision_(precision), queue_(queue), host_(host, {}) {}
+      : precision_(precision), sample_(queue), host_(host, {}) {}
 
   void divide(Arena& arena, const Geometry& geometry) noexcept {
-    const std::int64_t lines = std::min(geometry.m + geometry.n, kMostLines);
-    factors_ = arena.take<double>(2 * lines, std::min(geometry.k, kChunk));
+    sample_.divide(arena, geometry);
     arrays_ = arena.take<double>(kReplays + std::ssize(kCandidates), kElements);
   }
 
@@ -59,18 +59,17 @@ class InputFingerprint {
   [[nodiscard]] std::optional<Match> find(const Block& block) noexcept {
     if (block.c.rows * block.c.columns < kFewestElements) return std::nullopt;
     const Block wide = block.c.rows <= block.c.columns ? block : block.transposed();
-    take_sample(wide, kFirstLookRows, kFirstLookElements);
+    sample_.take(wide, kFirstLookRows, kFirstLookElements);
     if (!measure(/*replays=*/false) || !has_large_errors()) return std::nullopt;
-    take_sample(wide, kRecomputedRows, kElements);
+    if (const auto rounding = OrderedReplay(precision_, sample_).find(wide, kCandidates)) {
+      if (!measure(/*replays=*/false)) return std::nullopt;
+      return match_at_largest(array(kErrors), *rounding);
+    }
+    sample_.take(wide, kRecomputedRows, kElements);
     if (!measure(/*replays=*/true)) return std::nullopt;
     const std::optional<std::size_t> best = best_candidate();
     if (!best || significance(kCandidates[*best]) < kLeastDeviations) return std::nullopt;
-
-    const double* const replay = replay_of(*best);
-    const auto is_smaller = [](double x, double y) { return std::abs(x) < std::abs(y); };
-    const std::int64_t index = std::max_element(replay, replay + count(), is_smaller) - replay;
-    return Match{kCandidates[*best], sample_.position(index / columns(), index % columns()),
-                 array(kGot)[index], expected(index)};
+    return match_at_largest(replay_of(*best), kCandidates[*best]);
   }
 
  private:
@@ -93,13 +92,9 @@ class InputFingerprint {
   /// In norms of the terms: TF32 errs by 0.6 * 2^-11, and 12 bits by half of that.
   static constexpr double kLeastError = 0x1p-14;
 
-  static constexpr std::int64_t kElements = 1024;
-  static constexpr std::int64_t kMostColumns = 256;
-  static constexpr std::int64_t kMostLines = kMostColumns + kElements / kMostColumns;
+  static constexpr std::int64_t kElements = FactorSample::kMostElements;
   static constexpr std::int64_t kFirstLookRows = 3;
   static constexpr std::int64_t kFirstLookElements = 9;
-  /// The terms that are read at once.
-  static constexpr std::int64_t kChunk = 512;
 
   /// Each has a value for every sampled element. Those of the replays come last.
   enum Array : std::uint8_t {
@@ -126,9 +121,9 @@ class InputFingerprint {
   [[nodiscard]] double* replay_of(std::size_t candidate) const noexcept {
     return array(kReplays + static_cast<std::int64_t>(candidate));
   }
-  [[nodiscard]] std::int64_t rows() const noexcept { return sample_.c.rows; }
-  [[nodiscard]] std::int64_t columns() const noexcept { return sample_.c.columns; }
-  [[nodiscard]] std::int64_t count() const noexcept { return rows() * columns(); }
+  [[nodiscard]] std::int64_t rows() const noexcept { return sample_.rows(); }
+  [[nodiscard]] std::int64_t columns() const noexcept { return sample_.columns(); }
+  [[nodiscard]] std::int64_t count() const noexcept { return sample_.count(); }
   [[nodiscard]] double dot(const double* x, const double* y) const noexcept {
     return std::inner_product(x, x + count(), y, 0.0);
   }
@@ -137,26 +132,11 @@ class InputFingerprint {
     return scalars.alpha * array(kSums)[index] + scalars.beta * array(kBias)[index];
   }
 
-  /// Rows from all over, and the columns in the middle, which share their cache lines.
-  void take_sample(const Block& block, std::int64_t most_rows, std::int64_t elements) noexcept {
-    const std::int64_t height = std::min(block.c.rows, most_rows);
-    const std::int64_t width = std::min({block.c.columns, elements / height, kMostColumns});
-    sample_ = Spread::over(block.c.rows, height)
-                  .rows_of(block)
-                  .take_columns((block.c.columns - width) / 2, width);
-  }
-
-  /// Calls `visit(length)` with that many terms' factors loaded: the rows of A, then B's columns.
-  template <class Visit>
-  [[nodiscard]] bool for_each_chunk(const Visit& visit) noexcept {
-    for (std::int64_t first = 0; first < sample_.a.columns; first += kChunk) {
-      const std::int64_t length = std::min(kChunk, sample_.a.columns - first);
-      queue_.fetch(sample_.a.take_columns(first, length), factors_);
-      queue_.fetch(sample_.b.take_rows(first, length).transposed(), factors_ + rows() * length);
-      if (!queue_.finish()) return false;
-      visit(length);
-    }
-    return true;
+  [[nodiscard]] Match match_at_largest(const double* errors,
+                                       const Rounding& rounding) const noexcept {
+    const auto is_smaller = [](double x, double y) { return std::abs(x) < std::abs(y); };
+    const std::int64_t index = std::max_element(errors, errors + count(), is_smaller) - errors;
+    return {rounding, sample_.position(index), array(kGot)[index], expected(index)};
   }
 
   void add_chunk(const double* factors, std::int64_t length, double* sums) noexcept {
@@ -171,16 +151,15 @@ class InputFingerprint {
   [[nodiscard]] bool measure(bool replays) noexcept {
     const std::int64_t arrays = kReplays + (replays ? std::ssize(kCandidates) : 0);
     for (std::int64_t which = 0; which < arrays; ++which) std::fill_n(array(which), count(), 0.0);
-    queue_.fetch(sample_.c, array(kGot));
-    if (sample_.bias) queue_.fetch(*sample_.bias, array(kBias));
-    const bool has_sums = for_each_chunk([&](std::int64_t length) {
-      add_chunk(factors_, length, array(kSums));
+    sample_.fetch_results(array(kGot), array(kBias));
+    const bool has_sums = sample_.for_each_chunk([&](double* factors, std::int64_t length) {
+      add_chunk(factors, length, array(kSums));
       for (std::int64_t index = 0; index < count(); ++index)
         array(kTerms)[index] += array(kChunkTerms)[index];
-      double* const rounded = factors_ + (rows() + columns()) * length;
+      double* const rounded = factors + (rows() + columns()) * length;
       for (std::size_t which = 0; replays && which < kCandidates.size(); ++which) {
         if (!is_undeclared(kCandidates[which], precision_)) continue;
-        std::transform(factors_, rounded, rounded, kCandidates[which]);
+        std::transform(factors, rounded, rounded, kCandidates[which]);
         add_chunk(rounded, length, replay_of(which));
       }
     });
@@ -331,16 +310,16 @@ class InputFingerprint {
       buckets[leading % buckets.size()] += lean_of(factor, rounding) * weight;
     };
     const double alpha = precision_.product.scalars.alpha;
-    const bool has_factors = for_each_chunk([&](std::int64_t length) {
-      double* const partners = factors_ + (rows() + columns()) * length;
-      std::transform(factors_, partners, partners, [&](double x) {
+    const bool has_factors = sample_.for_each_chunk([&](double* factors, std::int64_t length) {
+      double* const partners = factors + (rows() + columns()) * length;
+      std::transform(factors, partners, partners, [&](double x) {
         return !is_finite(x) || is_simple(x) || is_simple(alpha * x) ? 0 : x;
       });
       for (std::int64_t line = 0; line < rows() + columns(); ++line) {
-        std::array<double, kChunk> weights = {};
+        std::array<double, FactorSample::kChunk> weights = {};
         add_partners(line, partners, length, weights.data());
         for (std::int64_t k = 0; k < length; ++k)
-          add(factors_[line * length + k], weights[static_cast<std::size_t>(k)]);
+          add(factors[line * length + k], weights[static_cast<std::size_t>(k)]);
       }
     });
     const double norm =
@@ -363,14 +342,11 @@ class InputFingerprint {
   }
 
   const Precision& precision_;
-  Queue& queue_;
+  FactorSample sample_;
   Queue host_;
-  Block sample_ = {};
   /// The shares of their means that `whiten` takes from rows and from columns.
   double row_excess_ = 0;
   double column_excess_ = 0;
-  /// A chunk of the factors, and a changed copy of it.
-  double* factors_ = nullptr;
   double* arrays_ = nullptr;
 };
 
