@@ -103,15 +103,34 @@ class Confirmer {
     return has_finished;
   }
 
-  /// An element's sum of |terms|, or in a rough tile a generous guess: few random walks stay below
-  /// a twelfth of their terms' norm on average, and that norm is 1.57 sums over sqrt(K).
+  /// An element's sum of |terms|, or in a rough tile a generous guess.
   [[nodiscard]] double likely_terms(std::int64_t row, std::int64_t column) const noexcept {
-    const std::int64_t slot = row * tile_.c.columns + column;
-    const double most = scratch_[ConfirmScratch::kTermSums][slot];
-    if (!may_overstate_terms_ || !is_finite(most)) return most;
-    return std::min(most,
-                    std::abs(scratch_[ConfirmScratch::kSums][slot]) +
-                        8 * scratch_[ConfirmScratch::kPartialSums][slot] * std::sqrt(per_depth_));
+    return likely_terms(row_of(ConfirmScratch::kSums, row)[column],
+                        row_of(ConfirmScratch::kTermSums, row)[column],
+                        row_of(ConfirmScratch::kPartialSums, row)[column]);
+  }
+
+  /// Of the loaded tile. It has a bias only if the tile does.
+  [[nodiscard]] const double* row_of(ConfirmScratch::Result result,
+                                     std::int64_t row) const noexcept {
+    return scratch_[result] + row * tile_.c.columns;
+  }
+
+  /// Has the largest magnitudes of a row's elements, and their likely terms. It leaves out the
+  /// output and what quantised tensors add.
+  [[nodiscard]] Element largest_in(std::int64_t row) const noexcept {
+    const auto largest = [&](ConfirmScratch::Result result) {
+      const double* const values = row_of(result, row);
+      return std::accumulate(values, values + tile_.c.columns, 0.0, max_magnitude);
+    };
+    const double sum = largest(ConfirmScratch::kSums);
+    const double partials = largest(ConfirmScratch::kPartialSums);
+    return {.got = 0,
+            .bias = tile_.bias ? largest(ConfirmScratch::kBias) : 0,
+            .sum = sum,
+            .terms = likely_terms(sum, largest(ConfirmScratch::kTermSums), partials),
+            .partials = partials,
+            .exponent = exponents_[static_cast<std::size_t>(row)]};
   }
 
   /// Loads each tile of the block in turn and calls `visit(tile)`, which returns false on a
@@ -185,8 +204,13 @@ class Confirmer {
       needs_terms_ = true;
       return load(tile_) ? judge(row, column, share, may_be_listed) : std::nullopt;
     }
-    if (quick) return quick;
+    return quick ? quick : judge_fully(row, column, share, may_be_listed);
+  }
 
+  /// As `judge`, straight from the element's own factors. So a rough tile stays as it is.
+  [[nodiscard]] std::optional<Judgement> judge_fully(std::int64_t row, std::int64_t column,
+                                                     double share, bool may_be_listed) noexcept {
+    const Element values = element(row, column);
     const std::int64_t k = tile_.b.rows;
     const auto line = [k](double* values_of_k) {
       return std::span(values_of_k, static_cast<std::size_t>(k));
@@ -218,6 +242,13 @@ class Confirmer {
   }
 
  private:
+  /// Few random walks stay below a twelfth of their terms' norm on average, and that norm is 1.57
+  /// sums over sqrt(K).
+  [[nodiscard]] double likely_terms(double sum, double most, double partials) const noexcept {
+    if (!may_overstate_terms_ || !is_finite(most)) return most;
+    return std::min(most, std::abs(sum) + 8 * partials * std::sqrt(per_depth_));
+  }
+
   /// Most of a long sum's allowance comes from its partial sums, unless the terms themselves round.
   [[nodiscard]] bool always_needs_terms() noexcept {
     const Precision& p = judge_.precision();

@@ -159,15 +159,13 @@ class ElementJudge {
 
   /// Judges against a generous estimate of the full allowance, which takes the terms for random.
   [[nodiscard]] Judgement judge_by_estimate(const Element& element) const noexcept {
-    const Precision& p = precision();
-    const double height = typical_height(element.sum, element.terms);
-    const SumProfile profile = {
-        .terms = element.terms,
-        .partials = std::max(4 * element.partials, p.depth() * height),
-        .peak = std::min(element.terms, 2 * height),
-        .runs = p.run_length * std::abs(element.sum) + 4 * std::sqrt(p.run_length) * element.terms,
-        .exponent = element.exponent};
-    return compare(element, element.sum, profile, 1, p.bound);
+    return compare(element, element.sum, estimate_profile(element), 1, precision().bound);
+  }
+
+  /// That estimate alone, for an element without offsets, steps or an epilogue.
+  [[nodiscard]] double estimate_allowance(const Element& element,
+                                          const ElementSizes& sizes) const noexcept {
+    return bound_.allowance(estimate_profile(element), sizes).total();
   }
 
   [[nodiscard]] double typical_height(double sum, double terms) const noexcept {
@@ -175,6 +173,17 @@ class ElementJudge {
   }
 
  private:
+  [[nodiscard]] SumProfile estimate_profile(const Element& element) const noexcept {
+    const Precision& p = precision();
+    const double height = typical_height(element.sum, element.terms);
+    return {
+        .terms = element.terms,
+        .partials = std::max(4 * element.partials, p.depth() * height),
+        .peak = std::min(element.terms, 2 * height),
+        .runs = p.run_length * std::abs(element.sum) + 4 * std::sqrt(p.run_length) * element.terms,
+        .exponent = element.exponent};
+  }
+
   [[nodiscard]] bool is_masked(const Element& element) const noexcept {
     return magnitude_bits(element.bias) == kInfinityBits && element.epilogue == nullptr &&
            is_negative(element.bias) != is_negative(precision().product.scalars.beta);

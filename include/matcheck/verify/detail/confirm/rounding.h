@@ -18,10 +18,15 @@ struct Rounding {
     const auto pattern = std::bit_cast<std::uint64_t>(value);
     const auto dropped = static_cast<unsigned>(53 - bits);
     const std::uint64_t low = (std::uint64_t{1} << dropped) - 1;
-    std::uint64_t added = 0;
-    if (direction == Direction::kNearest) added = (low + (pattern >> dropped & 1U)) / 2;
-    if (direction == Direction::kTiesAway) added = (low + 1) / 2;
-    if (direction == Direction::kDown && is_negative(value)) added = low;
+    // Without branches on the value, so that a loop works out the rest once.
+    const bool is_nearest = direction == Direction::kNearest;
+    const std::uint64_t always = is_nearest                          ? low / 2
+                                 : direction == Direction::kTiesAway ? (low + 1) / 2
+                                                                     : 0;
+    const std::uint64_t if_odd = is_nearest ? low & 1U : 0;
+    const std::uint64_t if_negative = direction == Direction::kDown ? low : 0;
+    const std::uint64_t added =
+        always + (pattern >> dropped & if_odd) + (pattern >> 63U) * if_negative;
     return is_nan(value) ? value : std::bit_cast<double>((pattern + added) & ~low);
   }
 

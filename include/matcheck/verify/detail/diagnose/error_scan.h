@@ -45,7 +45,6 @@ class ErrorScan {
       : problem_(problem),
         confirmer_(confirmer),
         judge_(confirmer.element_judge()),
-        rules_(confirmer.element_judge().bound().sample_rules()),
         strips_(strips),
         tally_(problem.geometry.m, problem.geometry.n, diagnosis),
         searches_left_(kLeastSearches + element_count(diagnosis.shape) / kElementsPerSearch) {}
@@ -82,33 +81,37 @@ class ErrorScan {
   /// recomputing 2,000 elements. Past this budget an estimate of the allowance decides.
   static constexpr std::int64_t kLeastSearches = 2;
   static constexpr std::int64_t kElementsPerSearch = 1 << 15;
+  /// A rough tile this large costs more to load again with its terms than 8 searches do.
+  static constexpr std::int64_t kLargeTile = 1 << 14;
   /// Up to K = 2^20, no order of summation is allowed this many times the estimate.
   static constexpr double kFarOff = 1024;
 
   [[nodiscard]] bool scan_row(const Block& tile, std::int64_t row) noexcept {
     const std::int64_t start = tile.position(row, 0);
+    const std::int64_t first_column = start % problem_.geometry.n;
     SampledElement sample = {.batch = batch_,
-                             .row = start / problem_.geometry.n % problem_.geometry.m,
-                             .column = start % problem_.geometry.n};
+                             .row = start / problem_.geometry.n % problem_.geometry.m};
     tally_.start_row(batch_, sample.row);
-    for (std::int64_t column = 0; column < tile.c.columns; ++column, ++sample.column) {
+    if (batch_ == strips_.batch) keep_in_strips(tile, row, sample.row, first_column);
+    std::optional<double> plainly_wrong;
+    for (std::int64_t column = 0; column < tile.c.columns; ++column) {
       Element element = confirmer_.element(row, column);
-      const double product = scaled_product(rules_.alpha, element.sum, element.exponent);
+      const Strip::Value right = parts_of(element);
+      sample.column = first_column + column;
       sample.got = element.got;
-      sample.bias = opaque(rules_.beta * element.bias);
-      sample.expected = opaque(opaque(product) + sample.bias);
-      if (batch_ == strips_.batch) keep_in_strips(sample, product);
+      sample.bias = right.bias;
+      sample.expected = opaque(right.product + right.bias);
       const bool is_sampled = any_.wants_next();
       const bool is_clear = judge_.is_plainly_right(element, {.result = std::abs(sample.expected)},
                                                     sample.error(), 1);
       if (is_clear && !is_sampled) continue;
 
       element.terms = confirmer_.likely_terms(row, column);
-      sample.allowed = estimate_allowance(element, sample);
+      sample.allowed = estimate_allowance(element);
       bool is_wrong = !is_within(sample.error(), sample.allowed);
       const bool is_close = !is_clear && is_within(sample.error(), kFarOff * sample.allowed);
-      if ((is_close && searches_left_ > 0) || !is_ordinary(element, sample)) {
-        const std::optional<Judgement> judgement = judge(element, row, column);
+      if ((is_close && searches_left_ > 0) || !is_ordinary(element)) {
+        const std::optional<Judgement> judgement = judge(element, tile, row, column);
         if (!judgement) return false;
         sample.expected = judgement->expected;
         sample.allowed = judgement->allowance.total();
@@ -116,56 +119,115 @@ class ErrorScan {
         if (judgement->doubt != Doubt::kNone) sample.expected = std::bit_cast<double>(kNanBits);
       }
       if (is_sampled) any_.keep(sample);
-      if (is_wrong && !is_clear) add_wrong(sample);
+      if (!is_wrong || is_clear) continue;
+      add_wrong(sample);
+      if (!plainly_wrong) plainly_wrong = least_plain_error(row);
+      column += count_plainly_wrong(tile, row, column + 1, sample.column + 1, *plainly_wrong);
     }
     return true;
   }
 
-  void keep_in_strips(const SampledElement& x, double product) const noexcept {
-    if (strips_.of_rows.holds(x.column)) strips_.of_rows.at(x.row, x.column) = {product, x.bias};
-    if (strips_.of_columns.holds(x.row)) strips_.of_columns.at(x.column, x.row) = {product, x.bias};
+  /// From this error on, any element of the row is wrong by estimate. It is NaN if there is none.
+  [[nodiscard]] double least_plain_error(std::int64_t row) const noexcept {
+    Element largest = confirmer_.largest_in(row);
+    largest.sum = std::copysign(largest.sum, alpha_);
+    largest.bias = std::copysign(largest.bias, beta_);
+    if (!is_ordinary(largest)) return std::bit_cast<double>(kNanBits);
+    return (searches_left_ > 0 ? kFarOff : 1) * estimate_allowance(largest);
+  }
+
+  /// Counts the elements from `first` on, up to one that is not plainly wrong or would be kept.
+  /// Where most are wrong, this spares them their allowances. `in_output` is `first`'s column
+  /// there.
+  [[nodiscard]] std::int64_t count_plainly_wrong(const Block& tile, std::int64_t row,
+                                                 std::int64_t first, std::int64_t in_output,
+                                                 double least_error) noexcept {
+    const double* const got = confirmer_.row_of(ConfirmScratch::kOutput, row) + first;
+    const double* const sums = confirmer_.row_of(ConfirmScratch::kSums, row) + first;
+    const double* const bias = confirmer_.row_of(ConfirmScratch::kBias, row) + first;
+    const std::int64_t most =
+        std::min({tile.c.columns - first, any_.unwanted(), sampled_wrong_.unwanted()});
+    std::int64_t count = 0;
+    for (; count < most; ++count) {
+      const double added = tile.bias ? opaque(beta_ * bias[count]) : 0;
+      const SampledElement sample = {.got = got[count],
+                                     .expected = opaque(opaque(alpha_ * sums[count]) + added)};
+      if (!is_within(least_error, sample.error()) || is_largest(sample) ||
+          is_largest_relative(sample))
+        break;
+      tally_.add_wrong(in_output + count, sample.got);
+    }
+    any_.skip(count);
+    sampled_wrong_.skip(count);
+    return count;
+  }
+
+  [[nodiscard]] Strip::Value parts_of(const Element& element) const noexcept {
+    return {opaque(scaled_product(alpha_, element.sum, element.exponent)),
+            opaque(beta_ * element.bias)};
+  }
+
+  /// The tile's `row` is the output's `line`, from its `first` column on.
+  void keep_in_strips(const Block& tile, std::int64_t row, std::int64_t line,
+                      std::int64_t first) const noexcept {
+    const auto parts = [&](std::int64_t at) {
+      return parts_of(confirmer_.element(row, at - first));
+    };
+    const std::int64_t end = first + tile.c.columns;
+    const Strip& across = strips_.of_rows;
+    for (std::int64_t at = std::max(first, across.first); at < end && across.holds(at); ++at)
+      across.at(line, at) = parts(at);
+    if (!strips_.of_columns.holds(line)) return;
+    for (std::int64_t at = first; at < end; ++at) strips_.of_columns.at(at, line) = parts(at);
   }
 
   /// Whether `estimate_allowance` has all that the element needs: nothing could overflow either.
-  [[nodiscard]] bool is_ordinary(const Element& element, const SampledElement& x) const noexcept {
-    const double size =
-        is_finite(x.got) ? std::abs(x.product()) : (1 + std::abs(rules_.alpha)) * element.terms;
+  [[nodiscard]] bool is_ordinary(const Element& element) const noexcept {
+    const double size = is_finite(element.got) ? std::abs(alpha_ * element.sum)
+                                               : (1 + std::abs(alpha_)) * element.terms;
     return has_plain_bound_ && element.exponent == 0 &&
            is_finite(element.partials + element.terms) &&
-           is_within(size + std::abs(x.bias), safe_size_);
+           is_within(size + std::abs(beta_ * element.bias), safe_size_);
   }
 
-  /// What ElementJudge::judge_by_estimate gives, at a tenth of its cost.
-  [[nodiscard]] double estimate_allowance(const Element& element,
-                                          const SampledElement& x) const noexcept {
-    const double height = judge_.typical_height(element.sum, element.terms);
-    const double partials = std::max(4 * element.partials, rules_.depth * height) + 16 * height;
-    return rules_.result_unit * std::abs(x.expected) + rules_.product_unit * std::abs(x.product()) +
-           (rules_.bias_unit + rules_.summed_bias_unit) * std::abs(x.bias) + rules_.underflow +
-           std::abs(rules_.alpha) * least_allowance(&rules_.summation, element.terms, partials);
+  [[nodiscard]] double estimate_allowance(const Element& element) const noexcept {
+    const auto [product, bias] = parts_of(element);
+    return judge_.estimate_allowance(element,
+                                     {std::abs(product + bias), std::abs(product), std::abs(bias)});
   }
 
   /// Nothing comes back if the queue failed.
-  [[nodiscard]] std::optional<Judgement> judge(const Element& element, std::int64_t row,
-                                               std::int64_t column) noexcept {
+  [[nodiscard]] std::optional<Judgement> judge(const Element& element, const Block& tile,
+                                               std::int64_t row, std::int64_t column) noexcept {
     if (searches_left_ == 0 || judge_.precision().is_exact()) {
       const std::optional<Judgement> quick = judge_.judge_quickly(element, 1, /*has_doubt=*/true);
       return quick ? *quick : judge_.judge_by_estimate(element);
     }
+    const bool is_alone =
+        lone_sums_left_ > 0 && tile.c.rows * tile.c.columns >= kLargeTile && is_ordinary(element);
+    lone_sums_left_ -= is_alone ? 1 : 0;
     // An exhaustive check pays as much for an element that proves right.
-    const std::optional<Judgement> full = confirmer_.judge(row, column, 1, /*may_be_listed=*/false);
+    const std::optional<Judgement> full =
+        is_alone ? confirmer_.judge_fully(row, column, 1, /*may_be_listed=*/false)
+                 : confirmer_.judge(row, column, 1, /*may_be_listed=*/false);
     if (full && !full->is_right && full->doubt != Doubt::kNonFiniteInput) --searches_left_;
     return full;
+  }
+
+  [[nodiscard]] bool is_largest(const SampledElement& sample) const noexcept {
+    return magnitude_bits(sample.error()) > magnitude_bits(largest_.error());
+  }
+  [[nodiscard]] bool is_largest_relative(const SampledElement& sample) const noexcept {
+    return sample.error() * std::abs(largest_relative_.expected) >
+           largest_relative_.error() * std::abs(sample.expected);
   }
 
   void add_wrong(const SampledElement& sample) noexcept {
     tally_.add_wrong(sample.column, sample.got);
     if (sampled_wrong_.items().empty()) largest_ = largest_relative_ = sample;
     if (sampled_wrong_.wants_next()) sampled_wrong_.keep(sample);
-    if (magnitude_bits(sample.error()) > magnitude_bits(largest_.error())) largest_ = sample;
-    if (sample.error() * std::abs(largest_relative_.expected) >
-        largest_relative_.error() * std::abs(sample.expected))
-      largest_relative_ = sample;
+    if (is_largest(sample)) largest_ = sample;
+    if (is_largest_relative(sample)) largest_relative_ = sample;
   }
 
   void list(const SampledElement& sample) noexcept {
@@ -183,13 +245,16 @@ class ErrorScan {
   const Problem& problem_;
   Confirmer& confirmer_;
   const ElementJudge& judge_;
-  SampleRules rules_;
+  double alpha_ = judge_.precision().product.scalars.alpha;
+  double beta_ = judge_.precision().product.has_bias ? judge_.precision().product.scalars.beta : 0;
   bool has_plain_bound_ = has_plain_bound(judge_.precision());
   double safe_size_ =
       std::min(judge_.precision().largest_sum, judge_.precision().largest_output) / 2;
   const Strips& strips_;
   ErrorTally tally_;
   std::int64_t searches_left_;
+  /// Elements of large tiles that may still be summed on their own, though they may prove right.
+  std::int64_t lone_sums_left_ = 4 * searches_left_;
   std::int64_t batch_ = 0;
   Samples<SampledElement, kSamples> any_;
   Samples<SampledElement, kSamples> sampled_wrong_;

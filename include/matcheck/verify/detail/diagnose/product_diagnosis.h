@@ -41,9 +41,12 @@ inline Explanation explain_wrong_elements(const Replay& replay, const Strips& st
   }
   if (!found) found = PermutationSearch(replay, strips, /*by_rows=*/true).find();
   if (!found) found = PermutationSearch(replay, strips, /*by_rows=*/false).find();
+  if (found) return found;
+  ShortcutSearch shortcuts(replay);
+  if (rounds) found = shortcuts.find_rounded_inputs();
   if (!found) found = the_only({find_misread_a, find_misread_b});
   if (!found) found = find_misplaced_output(replay);
-  if (!found && rounds) found = ShortcutSearch(replay).find();
+  if (!found && rounds) found = shortcuts.find_narrow_sums();
   return found ? found : the_only({find_dropped_tail, find_uniform_scale});
 }
 

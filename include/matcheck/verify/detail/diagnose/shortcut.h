@@ -85,7 +85,10 @@ struct Shortcut {
     const std::size_t end = std::min(a.size(), first + length);
     double exact = 0;
     if (rounds_factors()) {
-      for (std::size_t k = first; k < end; ++k) exact += left(a[k]) * right(b[k]);
+      // Copies stay in registers.
+      const Storage of_a = left;
+      const Storage of_b = right;
+      for (std::size_t k = first; k < end; ++k) exact += of_a(a[k]) * of_b(b[k]);
     } else {
       for (std::size_t k = first; k < end; ++k) exact += a[k] * b[k];
     }

@@ -98,7 +98,7 @@ inline Explanation find_truncated_output(const Replay& replay) noexcept {
 
 class ShortcutSearch {
  public:
-  /// Requires a product of floats.
+  /// The searches require a product of floats.
   explicit ShortcutSearch(const Replay& replay) noexcept
       : replay_(replay),
         facts_(replay.precision.product),
@@ -113,12 +113,17 @@ class ShortcutSearch {
     }
   }
 
-  [[nodiscard]] Explanation find() noexcept {
+  /// No sum comes close where rounded inputs do, so they are tried first.
+  [[nodiscard]] Explanation find_rounded_inputs() noexcept {
     if (count_ == 0 || depth_ == 0) return {};
     least_bits_ = std::max(kLeastBits, bits_of_best_scale() + kLeadOverScale);
     try_rounded_inputs();
-    // No sum comes close where rounded inputs do.
-    if (best_) return explain(*best_);
+    return best_ ? explain(*best_) : Explanation();
+  }
+
+  /// Requires that `find_rounded_inputs` found nothing.
+  [[nodiscard]] Explanation find_narrow_sums() noexcept {
+    if (count_ == 0 || depth_ == 0) return {};
     const bool is_bf16_first = facts_.input == DType::kBF16;
     try_sums_in(is_bf16_first ? DType::kBF16 : DType::kF16);
     try_sums_in(is_bf16_first ? DType::kF16 : DType::kBF16);
@@ -139,6 +144,8 @@ class ShortcutSearch {
   static constexpr double kLeadOverScale = 12;
   /// The share of the squared errors that a replay may leave. An unrelated one leaves all or more.
   static constexpr double kUnexplained = 0.125;
+  /// Those that any replay has to fit, however well it does.
+  static constexpr std::size_t kFewSamples = 8;
   /// Up to this many terms at a time, a narrow sum is an accumulator's and not one of parts.
   static constexpr std::size_t kLongestStep = 32;
 
@@ -219,6 +226,13 @@ class ShortcutSearch {
     return store(store(product) + store(sample.bias));
   }
 
+  /// Whether the first rounding of inputs to fit needs no further samples, nor its rivals either.
+  /// Sums in different orders come too near each other for that.
+  [[nodiscard]] bool is_beyond_doubt(const Shortcut& x, const Fit& fit) const noexcept {
+    return !best_ && x.rounds_factors() && x.total.dtype == DType::kF64 && !x.total.flushes &&
+           fit.bits >= 2 * least_bits_ && fit.rest <= kUnexplained * kUnexplained * fit.errors;
+  }
+
   /// A sum that is stuck or has overflowed may be the same everywhere, so an exact match of the
   /// plainest accumulator needs no more than `exact_bits`.
   void consider(const Shortcut& shortcut, double exact_bits = kLeastBits) noexcept {
@@ -228,6 +242,11 @@ class ShortcutSearch {
       fit.add(replay_.precision, sample, value_of(shortcut, sample));
       const double spare = &sample == samples_.data() ? 0 : 1;
       if (fit.rest > 2 * kUnexplained * fit.errors + spare || (is_exact_ && !fit.is_exact)) return;
+      const auto tried = static_cast<std::size_t>(&sample - samples_.data()) + 1;
+      if (tried >= kFewSamples && is_beyond_doubt(shortcut, fit)) {
+        count_ = tried;
+        break;
+      }
     }
     is_settled_ = !best_ && fit.is_exact && exact_bits < kLeastBits && fit.bits >= exact_bits &&
                   (count_ < 4 || !is_finite(samples_[0].got));
