@@ -10,6 +10,9 @@
 namespace matcheck::test {
 namespace {
 
+/// The replays were tuned on other seeds. Whoever tunes them on this one must choose another.
+constexpr std::uint64_t kHeldOutSeed = 31'000;
+
 struct Names {
   void add(const Naming& naming) {
     failed += naming.outcome != Naming::Outcome::kUnnoticed ? 1 : 0;
@@ -25,15 +28,22 @@ struct Names {
   std::int64_t wrong = 0;
 };
 
-/// Of 7 runs.
-double least_seconds(const auto& run) {
-  std::chrono::duration<double> least = std::chrono::hours(1);
-  for (int round = 0; round < 7; ++round) {
+/// The least time of each, over at least 7 turns and a fifth of a second. Taking turns gives them
+/// the same machine.
+std::pair<double, double> least_seconds(const auto& first, const auto& second) {
+  const auto seconds = [](const auto& run) {
     const auto start = std::chrono::steady_clock::now();
     static_cast<void>(run());
-    least = std::min<decltype(least)>(least, std::chrono::steady_clock::now() - start);
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  std::pair<double, double> least = {1e9, 1e9};
+  double spent = 0;
+  for (int turn = 0; turn < 7 || spent < 0.2; ++turn) {
+    const std::array times = {seconds(first), seconds(second)};
+    least = {std::min(least.first, times[0]), std::min(least.second, times[1])};
+    spent += times[0] + times[1];
   }
-  return least.count();
+  return least;
 }
 
 }  // namespace
@@ -45,7 +55,7 @@ void study_causes(const StudyPlan& plan) {
     Names all;
     for (const PlantedCause& planted : planted_causes()) {
       if (!has_attention && planted.name.starts_with("attention")) continue;
-      Random random(static_cast<std::uint64_t>(&planted - planted_causes().data()) + 700);
+      Random random(static_cast<std::uint64_t>(&planted - planted_causes().data()) + kHeldOutSeed);
       Names names;
       for (int index = 0; index < (plan.is_quick ? 2 : cases); ++index) {
         const Naming naming = planted.plant_and_diagnose(random.pick(kinds), random);
@@ -68,12 +78,13 @@ void study_rounded_inputs(const StudyPlan& plan) {
   constexpr int kProducts = 5;
   const Table table(plan, "rounded_inputs",
                     "Undeclared TF32 that fails an exhaustive check, of 5 each: positive data",
-                    {"K", "M", "N", "OpenBLAS, nearest", "OpenBLAS, cut", "in order, nearest"});
+                    {"K", "M", "N", "OpenBLAS, nearest", "OpenBLAS, cut", "in order", "reversed",
+                     "2 lanes", "8 lanes"});
   Random random(5);
   for (const Index k : {1024, 4096, 16384, 65536}) {
     if (plan.is_quick && k > 1024) break;
     for (const auto& [m, n] : {std::pair<Index, Index>(32, 32), {8, 16}, {1, 256}}) {
-      std::array<int, 3> caught = {};
+      std::array<int, 6> caught = {};
       for (int product = 0; product < kProducts; ++product) {
         const Inputs inputs = make_inputs(DType::kF32, {m, k, n}, Data::kPositive, random);
         const auto count = [&](const Tensor& c) {
@@ -81,9 +92,16 @@ void study_rounded_inputs(const StudyPlan& plan) {
         };
         caught[0] += count(multiply_with_openblas(rounded_to_tf32(inputs), DType::kF32));
         caught[1] += count(multiply_with_openblas(rounded_to_tf32(inputs, true), DType::kF32));
-        caught[2] += count(multiply(inputs, DType::kF32, {.input_bits = 11}));
+        const auto count_model = [&](ModelKernel kernel) {
+          kernel.input_bits = 11;
+          return count(multiply(inputs, DType::kF32, kernel));
+        };
+        caught[2] += count_model({});
+        caught[3] += count_model({.order = Order::kReversed});
+        caught[4] += count_model({.order = Order::kLanes, .ways = 2});
+        caught[5] += count_model({.order = Order::kLanes, .ways = 8});
       }
-      table.add(k, m, n, caught[0], caught[1], caught[2]);
+      table.add(k, m, n, caught[0], caught[1], caught[2], caught[3], caught[4], caught[5]);
     }
   }
 }
@@ -96,12 +114,15 @@ void study_diagnosis_cost(const StudyPlan& plan) {
   Context context;
   const auto add_row = [&](const std::string& name, const Operation& operation, const Tensor& right,
                            const Tensor& shortcut, const auto& view_of) {
-    const double check = least_seconds(
-        [&] { return verify(operation, view_of(right), {.depth = Depth::kExhaustive}, context); });
+    double check = 1e9;
     const auto ratio = [&](const Tensor& wrong) {
-      const Report report = verify(operation, view_of(wrong), {.depth = Depth::kExhaustive});
-      return least_seconds([&] { return diagnose(report, operation, view_of(wrong), context); }) /
-             check;
+      const VerifyOptions exhaustive = {.depth = Depth::kExhaustive};
+      const Report report = verify(operation, view_of(wrong), exhaustive);
+      const auto [checking, diagnosing] =
+          least_seconds([&] { return verify(operation, view_of(right), exhaustive, context); },
+                        [&] { return diagnose(report, operation, view_of(wrong), context); });
+      check = std::min(check, checking);
+      return diagnosing / checking;
     };
     const double rms = right.rms();
     Tensor one = right;
@@ -114,7 +135,7 @@ void study_diagnosis_cost(const StudyPlan& plan) {
     table.add(name, 1000 * check, ratios[0], ratios[1], ratios[2], ratios[3]);
   };
   for (const Size size :
-       {Size{1024, 1024, 1024}, {16, 4096, 4096}, {256, 256, 256}, {64, 64, 64}}) {
+       {Size{1024, 1024, 1024}, {16, 4096, 4096}, {256, 256, 256}, {64, 64, 64}, {64, 1024, 64}}) {
     if (plan.is_quick && size.k > 64) continue;
     for (const DType dtype : {DType::kF32, DType::kBF16}) {
       const Inputs inputs = make_inputs(dtype, size, Data::kNormal, random);
