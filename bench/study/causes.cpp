@@ -134,8 +134,12 @@ void study_diagnosis_cost(const StudyPlan& plan) {
     const std::array ratios = {ratio(one), ratio(noisy), ratio(shortcut), ratio(swapped)};
     table.add(name, 1000 * check, ratios[0], ratios[1], ratios[2], ratios[3]);
   };
-  for (const Size size :
-       {Size{1024, 1024, 1024}, {16, 4096, 4096}, {256, 256, 256}, {64, 64, 64}, {64, 1024, 64}}) {
+  for (const Size size : {Size{1024, 1024, 1024},
+                          {16, 4096, 4096},
+                          {256, 256, 256},
+                          {64, 64, 64},
+                          {64, 1024, 64},
+                          {16, 4096, 16}}) {
     if (plan.is_quick && size.k > 64) continue;
     for (const DType dtype : {DType::kF32, DType::kBF16}) {
       const Inputs inputs = make_inputs(dtype, size, Data::kNormal, random);
