@@ -172,7 +172,7 @@ struct LinearShortcut {
     const auto has_hooks = [&](PyObject* name) { return PyDict_GET_SIZE(field(name)) > 0; };
     const bool is_plain =
         std::ranges::none_of(names.hooks, has_hooks) &&
-        std::ranges::none_of(global_hooks, [](const nb::dict& x) { return x.size() > 0; }) &&
+        std::ranges::none_of(global_hooks, [](const nb::dict& x) { return nb::len(x) > 0; }) &&
         field(names.forward) == nullptr &&
         attribute(module.type(), names.forward).is(stock_forward) &&
         attribute(functional, names.linear).is(linear->function);
