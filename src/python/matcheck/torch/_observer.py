@@ -111,30 +111,32 @@ class Observer:
         self.announce(failures)
 
     def _name_and_check(self, call: Call) -> list[Failure]:
-        weights = call.weights if call.obstacle is None else None
-        stored = None if weights is None else self.weights.find(weights)
         running = self.sites.running()
-        site = self._site_of(running, stored)
+        site = self._site_of(call, running)
         self.sites.mark_nodes(call.output, call.first_node, site)
-        if site is None:
-            return []
-        if weights is not None and stored is None and site is running and site.module._parameters:
-            self.weights.read(site, site.module)  # They may have been replaced or converted.
-        return self._count_and_check(call, site, stored, site is running)
+        return [] if site is None else self._count_and_check(call, site, site is running)
 
-    def _site_of(self, running: Site | None, stored: Stored | None) -> Site | None:
-        owner = None if stored is None else stored.owner
+    def _stored_weights(self, call: Call) -> Stored | None:
+        """Most calls that are skipped can be named without them."""
+        weights = call.weights if call.obstacle is None else None
+        return None if weights is None else self.weights.find(weights)
+
+    def _site_of(self, call: Call, running: Site | None) -> Site | None:
+        if running is not None and running.is_layer:
+            return running
         if running is None and _C._current_autograd_node() is not None:
-            return self.sites.of_backward_pass(owner)
+            return self.sites.of_backward_pass(
+                lambda: stored.owner if (stored := self._stored_weights(call)) else None
+            )
+        stored = self._stored_weights(call)
+        owner = None if stored is None else stored.owner
         if owner is None and running and type(running.module) is nn.TransformerEncoderLayer:
             return self.sites.of(running.module.self_attn)  # This is its fused kernel.
         # A fused or compiled part runs its layers' products without calling the layers.
         is_own = stored is not None and running in stored.sites
-        return running if is_own or (running is not None and running.is_layer) else owner or running
+        return running if is_own else owner or running
 
-    def _count_and_check(
-        self, call: Call, site: Site, stored: Stored | None, is_running: bool
-    ) -> list[Failure]:
+    def _count_and_check(self, call: Call, site: Site, is_running: bool) -> list[Failure]:
         obstacle = call.obstacle
         if not obstacle and call.args[0].is_cuda and torch.cuda.is_current_stream_capturing():
             obstacle = "a CUDA graph has captured it"
@@ -148,6 +150,9 @@ class Observer:
             self.watcher.recomputed_attention_work += call.work * share * is_taken
         if not is_taken:
             return []
+        stored = self._stored_weights(call)
+        if call.weights is not None and stored is None and is_running and site.module._parameters:
+            self.weights.read(site, site.module)  # They may have been replaced or converted.
         if self.devices.is_busy and torch.is_grad_enabled():
             self.collect()  # Training is about to change the weights that confirm a suspect.
         is_inference = not torch.is_grad_enabled() and site.backward is not site

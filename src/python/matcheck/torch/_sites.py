@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from types import FrameType
 from typing import Any
@@ -71,11 +71,11 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def is_in_compiled_code() -> bool:
+def is_in_compiled_code(frames: Iterable[FrameType] | None = None) -> bool:
     dynamo = sys.modules.get("torch._dynamo.eval_frame")
     return dynamo is not None and any(
         frame.f_globals is vars(dynamo) and frame.f_code.co_name == "compile_wrapper"
-        for frame in _frames()
+        for frame in (_frames() if frames is None else frames)
     )
 
 
@@ -120,7 +120,9 @@ class Sites:
     def running(self) -> Site | None:
         """The innermost of the model's modules that is being called."""
         is_in_stranger = False
+        frames = []
         for frame in _frames():
+            frames.append(frame)
             if frame.f_code is _CALL_OF_MODULE:
                 module = frame.f_locals["self"]
                 # A compiled module's own call may have been compiled away.
@@ -128,12 +130,12 @@ class Sites:
                 if site := self.of(module):
                     return site
                 is_in_stranger |= not isinstance(module, torch.fx.GraphModule)
-        for frame in _frames():
+        for frame in frames:
             # Such as `forward` or `generate`, called by name.
             is_method = frame.f_code.co_qualname.partition(".")[0] in self._class_names
             if is_method and (site := self._by_module.get(id(frame.f_locals.get("self")))):
                 return site
-        return self.root if not is_in_stranger and is_in_compiled_code() else None
+        return self.root if not is_in_stranger and is_in_compiled_code(frames) else None
 
     def mark_nodes(self, output: object, first_node: int, site: Site | None) -> None:
         """Leaves the site on the autograd nodes of one call, for `of_backward_pass`."""
@@ -146,8 +148,9 @@ class Sites:
                 return
             node = node.next_functions[0][0]
 
-    def of_backward_pass(self, owner: Site | None) -> Site | None:
-        """For the node that autograd is running. `owner` is the layer whose weights it reads."""
+    def of_backward_pass(self, owner: Callable[[], Site | None]) -> Site | None:
+        """For the node that autograd is running. `owner()` is the layer whose weights it reads."""
         node: Any = torch._C._current_autograd_node()
-        site: Site | None = node.metadata.get(self._tag, owner or self.root)
+        marks = node.metadata
+        site: Site | None = marks[self._tag] if self._tag in marks else owner() or self.root
         return site and site.backward
