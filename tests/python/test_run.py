@@ -218,20 +218,47 @@ def test_a_fatal_signal_ends_the_command_too(run, number):
 
 COUNTS_SIGNALS = """if True:
     import signal, sys
-    wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+    wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGABRT, signal.SIGRTMIN}
     signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
     print("ready", flush=True)
     signal.sigwait(wanted)
     sys.exit(42 if signal.sigtimedwait(wanted, 0.5) is None else 3)"""
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGABRT, signal.SIGRTMIN]
+)
 def test_signals_reach_the_program_once(number):
     command = [*MATCHECK, "run", "--", sys.executable, "-c", COUNTS_SIGNALS]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         process.send_signal(number)
     assert process.returncode == 42
+
+
+def test_killing_the_command_kills_the_program(tmp_path):
+    command = [*MATCHECK, "run", "--", "sh", "-c", "echo ready; read line; echo alive"]
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stdin=-1, stdout=-1, env=environment) as process:
+        process.stdout.readline()
+        process.kill()
+        process.wait()
+        assert process.communicate(b"\n")[0] == b""
+
+
+def test_a_summary_that_nobody_can_read_keeps_the_exit_code():
+    closed, pipe = os.pipe()
+    os.close(closed)
+    with open("/dev/full", "w") as full:
+        for stderr, code in (pipe, 0), (full, 5):
+            command = [*MATCHECK, "run", "--", "sh", "-c", f"exit {code}"]
+            assert subprocess.run(command, stderr=stderr).returncode == code
+    os.close(pipe)
+
+
+def test_the_program_may_leave_a_relative_temporary_folder(run, built):
+    _, summary = run("sh", "-c", 'cd /; "$0" once', built / "multiply", environment={"TMPDIR": "."})
+    assert counts(summary) == [ROUND, 0, 0, 0]
 
 
 def test_ctrl_c_in_a_terminal_reaches_it_once():

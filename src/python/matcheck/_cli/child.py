@@ -1,5 +1,7 @@
 """Runs a program so that neither it nor our own parent notices us in between."""
 
+import contextlib
+import ctypes
 import os
 import resource
 import signal
@@ -7,15 +9,21 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+# Those that are sent to a process on purpose. Any other that ends us also kills the program.
 _FORWARDED = {
     signal.SIGHUP,
     signal.SIGINT,
     signal.SIGQUIT,
+    signal.SIGABRT,
     signal.SIGTERM,
     signal.SIGUSR1,
     signal.SIGUSR2,
     signal.SIGALRM,
+    signal.SIGVTALRM,
+    signal.SIGPROF,
+    *range(getattr(signal, "SIGRTMIN", 1), getattr(signal, "SIGRTMAX", 0) + 1),
 }
+_PR_SET_PDEATHSIG = 1
 _SENT_BY_KERNEL = 0x80
 _TICK_SECONDS = 1
 
@@ -36,14 +44,19 @@ def run(program: list[str], environment: dict[bytes, bytes], tick: Callable[[], 
     """Returns the exit code, or minus the signal that ended it. Calls `tick` every second."""
     awaited = _FORWARDED | {signal.SIGCHLD}
     # An ignored SIGCHLD would discard the exit code.
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    prctl = ctypes.CDLL(None).prctl
+
+    def prepare_child() -> None:
+        # SIGKILL cannot be passed on, and whoever sends it to us means the program.
+        prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        signal.signal(signal.SIGCHLD, on_child)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
     try:
         process = subprocess.Popen(
-            program,
-            env=environment,
-            close_fds=False,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
+            program, env=environment, close_fds=False, preexec_fn=prepare_child
         )
     except OSError as error:
         raise ValueError(f"cannot start {program[0]}: {error.strerror}") from None
@@ -69,8 +82,9 @@ def pass_on(status: int) -> int:
         return status
     # Our core dump would replace the program's.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if -status != signal.SIGKILL:
+    # SIGKILL and the C library's own signals have no action to set.
+    with contextlib.suppress(OSError):
         signal.signal(-status, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
-    signal.raise_signal(-status)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+    os.kill(os.getpid(), -status)
     return 128 - status

@@ -30,6 +30,17 @@ def make_folder(flag: str, folder: Path) -> None:
     _check_folder(flag, folder)
 
 
+def tell(text: str) -> None:
+    """Prints on stderr. A closed pipe or a full disk must not cost the program its exit code, as it
+    would if the text stayed in Python's buffer."""
+    if sys.stderr is not None:
+        with (
+            contextlib.suppress(OSError),
+            open(2, "w", errors="backslashreplace", closefd=False) as stderr,
+        ):
+            print(text, file=stderr)
+
+
 class Output:
     """A file that is checked before the program starts. It replaces only one that starts with
     `mark`, so that a slip cannot overwrite a model."""
@@ -75,7 +86,7 @@ class Output:
             else:
                 self._replace(self._path.resolve(), text)
         except OSError as error:
-            print(printable(f"matcheck: cannot write {self._path}: {error}"), file=sys.stderr)
+            tell(printable(f"matcheck: cannot write {self._path}: {error.strerror}"))
 
 
 def summary_text(summary: dict[str, Any]) -> str:

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -64,13 +63,12 @@ def run_program(flags: argparse.Namespace) -> int:
         outputs.make_folder("--evidence", flags.evidence)
 
     with tempfile.TemporaryDirectory(prefix="matcheck-", ignore_cleanup_errors=True) as directory:
-        records = Records(Path(directory))
+        records = Records(Path(directory).absolute())
         status = child.run(
             program, _environment(flags, records), lambda: metrics_file.refresh(records.metrics)
         )
         summary = records.summary()
         metrics_file.write(records.metrics())
     summary_file.write(json.dumps(summary) + "\n")
-    if sys.stderr is not None:
-        print(outputs.summary_text(summary), file=sys.stderr, flush=True)
+    outputs.tell(outputs.summary_text(summary))
     return child.pass_on(status) or int(summary["failed"] > 0)
