@@ -67,6 +67,19 @@ def holds(assertion, *pair, **keywords):
         (X.to_sparse(), X, {"check_layout": False}, True),
         (X.to("meta"), X, {}, False),
         (torch.nn.Parameter(X), X, {"check_device": False}, True),
+        (X.to_sparse(), X.to_sparse(), {"check_stride": True}, True),
+        (np.float32(1), np.float64(1), {}, True),
+        (np.int32(1), np.int64(2), {}, False),
+        (2**63 + 1, 2**63 + 1, {}, True),
+        (2**63 + 1, 2**63, {}, False),
+        (X.to(torch.uint16), X.to(torch.uint16), {"rtol": None, "atol": None}, True),
+        (X.to(torch.uint32), (X + 1).to(torch.uint32), {}, False),
+        (X.to(torch.uint32), X.to(torch.uint64), {}, False),
+        (X.to(torch.uint16), X.floor(), {"check_dtype": False, "check_device": False}, True),
+        (X.to(torch.uint16), X, {"check_dtype": False}, False),
+        (X.to(torch.float8_e8m0fnu), X.to(torch.float8_e8m0fnu), {}, True),
+        (X.to(torch.float8_e8m0fnu), (2 * X).to(torch.float8_e8m0fnu), {}, False),
+        (X * 1e5, (X * 1e5).half(), {"check_dtype": False}, False),
     ],
 )
 def test_assert_close_agrees_with_pytorchs(actual, expected, keywords, is_close):
@@ -81,6 +94,14 @@ def test_a_number_is_compared_with_a_tensor_in_its_precision():
     assert not holds(mc.assert_close, torch.tensor(3), 3.5)
     assert not holds(mc.assert_close, 0.0, 1e-15)
     assert not holds(mc.assert_close, None, X)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_nested_tensors_are_compared_part_by_part():
+    x, y = (torch.nested.nested_tensor([X, X[:2] + i]) for i in (0, 1))
+    mc.assert_close(x, x.clone())
+    with pytest.raises(AssertionError, match=r"^item \[1\]: fail"):
+        mc.assert_close(x, y)
 
 
 def test_the_message_names_the_item_unless_msg_replaces_it():

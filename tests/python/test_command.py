@@ -165,6 +165,13 @@ def test_running_out_of_memory_is_no_wrong_tensor(arguments):
     assert "out of memory" in done.stdout + done.stderr
 
 
+def test_a_broken_dependency_is_no_wrong_tensor():
+    Path("safetensors.py").write_text("raise ImportError('broken')")
+    command = [sys.executable, "-m", "matcheck", "compare", "c.npy", "c.npy"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (2, "matcheck: ImportError: broken\n")
+
+
 @pytest.mark.parametrize("name", ["c.npy", "x.npz", "x.safetensors"])
 def test_damaged_files_get_one_line(product, name, random):
     np.savez_compressed("x", c=product[2])

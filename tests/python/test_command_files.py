@@ -1,6 +1,8 @@
 """The command on files that each format's own library wrote."""
 
 import argparse
+import collections
+import enum
 import json
 import re
 from pathlib import Path
@@ -13,6 +15,9 @@ import pytest
 import safetensors.torch
 import torch
 from commanding import Trap, compared, run
+
+from matcheck._cli.files import Source
+from matcheck._conversions import to_numpy
 
 LAYERS = [f"layers.{i}.weight" for i in range(12)]
 
@@ -65,6 +70,7 @@ def save_gguf_splits(tensors, _):
 SAVERS = {
     "m.pt": torch.save,
     "pytorch_model.bin": torch.save,
+    "best.pth.tar": torch.save,
     "old.pth": lambda x, path: torch.save(x, path, _use_new_zipfile_serialization=False),
     "strided.pt": lambda x, path: torch.save(
         {k: torch.nn.Parameter(v.T.contiguous().T) for k, v in x.items()}, path
@@ -100,6 +106,37 @@ def test_every_format_gives_the_same_report(model, path):
     one = f"{path}{'.' if ':' in path else ':'}layers.2.weight"
     assert compared(f"{one} right.npz:layers.2.weight")[1]["worst_element"]["index"] == [1, 5]
     assert not Path("unpickled").exists()
+
+
+GGUF_DTYPES = ["float16", "float32", "float64", "int8", "int16", "int32", "int64"]
+NUMPY_DTYPES = [*GGUF_DTYPES, "bfloat16", "bool", "complex64", *(f"uint{8 << i}" for i in range(4))]
+TORCH_DTYPES = [*NUMPY_DTYPES, *(x for x in dir(torch) if x.startswith("float8_"))]
+
+
+@pytest.mark.parametrize(
+    "path, save, names",
+    [
+        ("x.safetensors", safetensors.torch.save_file, TORCH_DTYPES),
+        ("x.pt", torch.save, [*TORCH_DTYPES, "complex128"]),
+        ("x.gguf", save_gguf, GGUF_DTYPES),
+        (
+            "x.npz",
+            lambda x, path: np.savez(path, **{k: to_numpy(v) for k, v in x.items()}),
+            [*NUMPY_DTYPES, "complex128"],
+        ),
+    ],
+)
+def test_every_dtype_of_a_format_keeps_its_values(path, save, names):
+    values = {"scalar": torch.tensor(2), "empty": torch.ones(0, 3), "row": 2 ** torch.arange(3)}
+    tensors = {
+        f"{x}.{k}": v.to(getattr(torch, x), copy=True) for x in names for k, v in values.items()
+    }
+    save(tensors, path)
+    source = Source(path)
+    for name, x in tensors.items():
+        read = source.tensor(name)
+        assert (read.dtype.name, read.tolist()) == (name.split(".")[0], x.tolist()), name
+    assert run(f"compare {path} {path}")[0] == 0
 
 
 @pytest.mark.parametrize("content", [{"w": torch.ones(2), "x": Trap()}, torch.nn.Linear(2, 2)])
@@ -296,6 +333,16 @@ def test_mx_types_are_decoded(suffix, save):
     assert compared(f"x.{suffix} y.{suffix}")[1]["text"].endswith("fail: 0 of 2 tensors match")
 
 
+@pytest.mark.parametrize("line", ["x.bin y.bin --dtype", "x.npy y.npy --raw-dtype"])
+def test_packed_codes_are_not_read_as_one_to_a_byte(line):
+    for name, byte in ("x", 0x61), ("y", 0xE1):
+        np.uint8([byte]).tofile(f"{name}.bin")
+        np.save(name, np.uint8([byte]))
+    assert [run(f"compare {line} {x}")[0] for x in ("e2m1fn", "e2m3fn")] == [2, 2]
+    code, report = compared(f"{line} float4_e2m1fn_x2")
+    assert (code, report["worst_element"]) == (1, {"index": [1], "got": 4, "expected": -4})
+
+
 def test_six_bit_floats_are_decoded():
     entry = {"dtype": "F6_E2M3", "shape": [4], "data_offsets": [0, 3]}
     header = json.dumps({"w": entry}).encode()
@@ -401,3 +448,137 @@ def test_the_manuals_commands_pass(product, model):
     manual = (Path(__file__).parents[2] / "docs/command.md").read_text()
     lines = re.findall(r"^matcheck (.*)", manual, re.MULTILINE)
     assert len(lines) > 5 and {x: run(x)[0] for x in lines} == dict.fromkeys(lines, 0)
+
+
+class Stage(enum.Enum):
+    TRAIN = 1
+
+
+class Settings(dict):
+    pass
+
+
+class History(list):
+    pass
+
+
+class Weighty(torch.Tensor):
+    pass
+
+
+class Holder:
+    def __init__(self, x):
+        self.x, self.itself = x, self
+
+    def __setstate__(self, state):
+        Path("unpickled").touch()
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_tensors_are_found_in_objects_whose_classes_never_run(zipped):
+    def save(path, x):
+        holders = {
+            "by_stage": {Stage.TRAIN: x},
+            "defaultdict": collections.defaultdict(list, x=x),
+            "deque": collections.deque([x]),
+            "history": History([x]),
+            "holder": Holder(x),
+            "narrow": x.numpy().astype(ml_dtypes.bfloat16),
+            "pair": Pair(1, x),
+            "settings": Settings(x=x),
+            "sorted": x.sort(),
+        }
+        plain = {"version": torch.__version__, "steps": range(3), "stage": Stage.TRAIN}
+        content = holders | plain | {"empty": np.zeros((0, 2))}
+        torch.save(content, path, _use_new_zipfile_serialization=zipped)
+        return list(holders)
+
+    holders = save("x.pt", torch.ones(2))
+    save("y.pt", torch.zeros(2))
+    assert run("compare x.pt x.pt")[0] == 0
+    code, report = compared("x.pt y.pt")
+    failed = [x.split(".")[0] for x, y in report["tensors"].items() if y["verdict"] == "fail"]
+    assert (code, failed, report["only_in_output"]) == (1, holders, [])
+    assert {"stage", "steps", "version"} < report["skipped"].keys()
+    assert not Path("unpickled").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_files_that_cannot_be_read_say_why():
+    x = torch.ones(2)
+    torch.save(x, "newer.pt", pickle_protocol=4)
+    torch.save(x.as_subclass(Weighty), "subclass.pt")
+    torch.jit.script(torch.nn.Linear(2, 2)).save("script.pt")
+    np.save("e5m2", np.ones(2, ml_dtypes.float8_e5m2))
+    Path("pointer.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with open("twice.npy", "wb") as file:
+        np.save(file, x.numpy())
+        np.save(file, x.numpy())
+    for name, words in {
+        "newer.pt": "default pickle_protocol",
+        "subclass.pt": "a subclass of Tensor",
+        "script.pt": "TorchScript",
+        "e5m2.npy": "save it as uint8",
+        "pointer.safetensors": "truncated or damaged",
+        "twice.npy": "136 bytes follow its array",
+    }.items():
+        code, _, error = run(f"compare {name} {name}")
+        assert code == 2 and words in error, error
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["model.fp16.safetensors"],
+        ["diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.fp16.safetensors"],
+        ["model.safetensors", "model.fp16-00001-of-00001.safetensors"],
+        ["model-00001-of-00001.safetensors", "consolidated.safetensors"],
+        ["consolidated.safetensors"],
+    ],
+)
+def test_a_folder_with_several_forms_of_a_model_stands_for_the_best(files):
+    Path("hub").mkdir()
+    for rank, name in enumerate(files):
+        safetensors.torch.save_file({"w": torch.full([2], rank + 1.0)}, f"hub/{name}")
+    np.savez("best", w=np.ones(2))
+    code, report = compared("hub best.npz")
+    assert (code, report["unread_files"]) == (0, [f"hub/{x}" for x in files[1:]])
+
+
+def test_negative_values_need_no_equals_sign():
+    np.float32([[1, -1e9]]).tofile("x.bin")
+    for mask in ("-1e9", "-inf", "-.5"):
+        assert run(f"compare x.bin x.bin --dtype f32 --shape -1,2 --mask-value {mask}")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "output, reference, flags, text",
+    [
+        (
+            np.uint16([7, 9]),
+            np.int64([7, 8]),
+            "--atol 0.5",
+            "fail: compare u16[2] with i64: elements lie outside --rtol 0 and --atol 0.5\n"
+            "  relative error 0.0941, worst row [] 0.0941; "
+            "the smallest --tol that passes is 0.0941\n"
+            "  1 of 2 elements are outside --rtol and --atol; the worst is [1]: got 9, expected 8",
+        ),
+        (
+            np.complex128([0]),
+            np.complex64([0.1 + 2j]),
+            "--tol 0.5",
+            "fail: compare complex128[1] with complex64: the relative error exceeds --tol 0.5\n"
+            "  relative error inf, worst row [] inf; "
+            "no --tol passes where the output is zero, but --atol can\n"
+            "  1 of 1 elements differ; the worst is [0]: got (0, 0), expected (0.100000001, 2)",
+        ),
+        (np.uint32(1), np.float16(1), "", "fail: compare u32[]: the reference has dtype f16"),
+    ],
+)
+def test_the_text_names_flags_and_what_the_files_hold(output, reference, flags, text):
+    np.save("x", output)
+    np.save("y", reference)
+    assert run(f"compare x.npy y.npy {flags}")[1] == f"{text}\n"

@@ -10,6 +10,17 @@ from matcheck._tensors import is_torch
 
 Array: TypeAlias = npt.NDArray[Any]
 
+# The names in reports, where they differ from NumPy's.
+SHORT_NAMES = {
+    "bfloat16": "bf16",
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
+    **{f"float8_{x}": x for x in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")},
+    **{f"float6_{x}": x for x in ("e2m3fn", "e3m2fn")},
+    "float4_e2m1fn": "e2m1fn",
+}
+
 
 def dtype_name(dtype: object) -> str:
     """From a dtype of NumPy or PyTorch, or from its name."""

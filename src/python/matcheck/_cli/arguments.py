@@ -3,7 +3,7 @@
 import argparse
 import re
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from matcheck import __version__, _core
 from matcheck._cli import dtypes, run
@@ -16,6 +16,11 @@ _EPILOG = (
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        # argparse would take -1e9, -inf and the shape -1,64 for flags.
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf)", re.IGNORECASE)
+
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}; see {self.prog} --help")
 
@@ -104,7 +109,7 @@ def _add_compare_flags(compare: argparse.ArgumentParser) -> None:
     compare.add_argument("--tol", type=float, help="the relative L2 error; default: by dtype")
     compare.add_argument("--rtol", type=float, help="the relative error of each element")
     compare.add_argument("--atol", type=float, help="the absolute error of each element")
-    compare.add_argument("--mask-value", type=float, help="as in --mask-value=-1e9")
+    compare.add_argument("--mask-value", type=float, help="a value such as -1e9 that hides others")
     compare.add_argument(
         "--max-bias-ulps",
         type=float,
@@ -125,26 +130,20 @@ def _add_compare_flags(compare: argparse.ArgumentParser) -> None:
 
 def parse(arguments: list[str]) -> argparse.Namespace:
     """Raises ValueError on bad usage."""
-    parser = _Parser(prog="matcheck", epilog=_EPILOG, allow_abbrev=False)
+    parser = _Parser(prog="matcheck", epilog=_EPILOG)
     parser.add_argument("--version", action="version", version=f"matcheck {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose, add_flags in (
         ("verify", "tell whether C is the product of A and B", _add_verify_flags),
         ("compare", "tell whether OUT is close to REF; archives go by name", _add_compare_flags),
     ):
-        command = commands.add_parser(
-            name, help=purpose, description=purpose, epilog=_EPILOG, allow_abbrev=False
-        )
+        command = commands.add_parser(name, help=purpose, description=purpose, epilog=_EPILOG)
         add_flags(command)
         _add_file_flags(command)
         _add_output_flags(command)
     purpose = "check a failure again from its evidence file, and diagnose it"
-    replay = commands.add_parser(
-        "replay", help=purpose, description=purpose, epilog=_EXIT_CODES, allow_abbrev=False
-    )
+    replay = commands.add_parser("replay", help=purpose, description=purpose, epilog=_EXIT_CODES)
     replay.add_argument("file", metavar="FILE", type=Path)
     _add_output_flags(replay)
-    run.add_flags(
-        commands.add_parser("run", help=run.PURPOSE, description=run.PURPOSE, allow_abbrev=False)
-    )
+    run.add_flags(commands.add_parser("run", help=run.PURPOSE, description=run.PURPOSE))
     return parser.parse_args(arguments)

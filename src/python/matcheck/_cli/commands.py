@@ -2,18 +2,20 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 import matcheck
 from matcheck import _core
-from matcheck._cli import pairs, progress
+from matcheck._any_dtypes import compare_any
+from matcheck._cli import progress
 from matcheck._cli.archives import ArchiveReport, Archives, shaped_alike, worst_of
 from matcheck._cli.files import Source, is_raw
-from matcheck._cli.wording import with_flags
+from matcheck._cli.wording import with_advice_as_flag, with_flags
 from matcheck._contexts import host_context
 from matcheck._conversions import Array
 from matcheck._reports import CompareReport, Report
@@ -22,6 +24,9 @@ from matcheck._text import printable
 # The plot module is imported late throughout, because Matplotlib takes a second to load.
 
 T = TypeVar("T")
+
+_COMPARE_KEYWORDS = ("tol", "rtol", "atol", "mask_value", "max_bias_ulps")
+_NUMBERS_OF_VERIFY = ("groups", "seed", "alpha", "beta")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -37,11 +42,11 @@ def _chosen(flags: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(flags, name) for name in names if getattr(flags, name) is not None}
 
 
-def _in_flags(call: Callable[[], T]) -> T:
+def _in_flags(keywords: Iterable[str], call: Callable[[], T]) -> T:
     try:
         return call()
     except (TypeError, ValueError) as error:
-        raise ValueError(with_flags(str(error))) from None
+        raise ValueError(with_flags(str(error), keywords)) from None
 
 
 def _sources(flags: Namespace, *arguments: str) -> list[Source]:
@@ -89,11 +94,10 @@ def verify(flags: Namespace) -> Report:
             raise ValueError(f"{source.path} is a raw file, so it needs --shape")
     operation = _operation(flags, a, b, bias[0] if bias else None)
     options = _chosen(flags, "arithmetic", "depth", "bound", "groups", "seed")
-    report = progress.over_elements(
-        c.size, lambda: _in_flags(lambda: matcheck.verify(operation, c, diagnose=True, **options))
-    )
+    check = partial(matcheck.verify, operation, c, diagnose=True, **options)
+    report = progress.over_elements(c.size, lambda: _in_flags(_NUMBERS_OF_VERIFY, check))
     _plot_report(flags, report)
-    return replace(report, text=with_flags(report.text))
+    return replace(report, text=with_advice_as_flag(report))
 
 
 def _plot_report(flags: Namespace, report: Report) -> None:
@@ -133,13 +137,15 @@ def _plot_comparison(flags: Namespace, title: str, output: Array, reference: Arr
 
 
 def compare(flags: Namespace) -> CompareReport | ArchiveReport:
-    options = _chosen(flags, "tol", "rtol", "atol", "mask_value", "max_bias_ulps")
+    options = _chosen(flags, *_COMPARE_KEYWORDS)
 
     def compare_pair(output: Array, reference: Array) -> CompareReport:
-        return pairs.compare(output, reference, options, flags.same_dtype)
+        check = partial(compare_any, output, reference, options, flags.same_dtype)
+        report = _in_flags(_COMPARE_KEYWORDS, check)
+        return replace(report, text=with_flags(report.text, _COMPARE_KEYWORDS))
 
     # A bad tolerance is bad usage, and no fault of the first tensor.
-    _in_flags(lambda: compare_pair(np.empty(0), np.empty(0)))
+    compare_pair(np.empty(0), np.empty(0))
     outputs, references = _sources(flags, flags.output, flags.reference)
     if outputs.is_archive and references.is_archive:
         archives = Archives(outputs, references, flags)

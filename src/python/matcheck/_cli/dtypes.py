@@ -2,22 +2,12 @@
 
 import numpy as np
 
-from matcheck._conversions import Array, numpy_dtype
+from matcheck._conversions import SHORT_NAMES, Array, numpy_dtype
 
-# The names in reports, where they differ from NumPy's.
-_SHORT_NAMES = {
-    "bfloat16": "bf16",
-    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
-    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
-    **{f"float8_{x}": x for x in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")},
-    **{f"float6_{x}": x for x in ("e2m3fn", "e3m2fn")},
-    "float4_e2m1fn": "e2m1fn",
-}
 FP4 = "float4_e2m1fn"
 PACKED_FP4 = "float4_e2m1fn_x2"
-NAMES = (*_SHORT_NAMES, PACKED_FP4, "bool", "complex64", "complex128")
-ALIASES = {short: name for name, short in _SHORT_NAMES.items()} | {
+NAMES = (*SHORT_NAMES, PACKED_FP4, "bool", "complex64", "complex128")
+ALIASES = {short: name for name, short in SHORT_NAMES.items()} | {
     f"fp{bits}": f"float{bits}" for bits in (16, 32, 64)
 }
 
@@ -26,11 +16,11 @@ class NoTensor(ValueError):
     """An entry such as a string, which leaves nothing unchecked if it is skipped."""
 
 
-def short_name(name: str) -> str:
-    return _SHORT_NAMES.get(name, name)
-
-
-RAW_DTYPES = tuple(x for x in _SHORT_NAMES if "float" in x and numpy_dtype(x).itemsize <= 2)
+RAW_DTYPES = (
+    *(x for x in SHORT_NAMES if "float" in x and numpy_dtype(x).itemsize <= 2),
+    PACKED_FP4,
+)
+SUB_BYTE_BITS = {FP4: 4, "float6_e2m3fn": 6, "float6_e3m2fn": 6}
 
 
 def unpacked(data: Array, name: str) -> Array:
@@ -43,6 +33,21 @@ def unpacked(data: Array, name: str) -> Array:
     bits = np.unpackbits(data, axis=-1, bitorder="little")
     sixes = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 6, 6)
     return np.packbits(sixes, axis=-1, bitorder="little")[..., 0].view(numpy_dtype(name))
+
+
+def reinterpreted(data: Array, name: str) -> Array:
+    """The elements whose bits these are."""
+    if name == PACKED_FP4:
+        return unpacked(np.atleast_1d(data).view(np.uint8), FP4)
+    # ml_dtypes would ignore the high bits, and a difference in them with it.
+    if name in SUB_BYTE_BITS and data.view(np.uint8).max(initial=0) >> SUB_BYTE_BITS[name]:
+        packed = f"; two to a byte are {PACKED_FP4}" if name == FP4 else ""
+        raise ValueError(f"its bytes are too large to be one {name} each{packed}")
+    return data.view(numpy_dtype(name))
+
+
+def stored_size(name: str) -> int:
+    return 1 if name == PACKED_FP4 else numpy_dtype(name).itemsize
 
 
 def require_numbers(array: Array) -> Array:

@@ -29,8 +29,12 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
         return "out of memory"
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    if re.search("mmap length|not a zip file|zip archive|^EOFError", cause):
+    if re.search("mmap length|not a zip file|zip archive|^EOFError|deserializing header", cause):
         return f"the file is truncated or damaged ({cause.partition('. ')[0]})"
+    if "allow_pickle" in cause:
+        return "Object arrays are never unpickled"
+    if "descriptor: '<f1'" in cause:
+        return "NumPy cannot read its own e5m2; save it as uint8, and pass --raw-dtype e5m2"
     return cause
 
 
@@ -67,7 +71,8 @@ def _split(argument: str) -> tuple[Path, str | None]:
 
 def _format_of(path: Path) -> str:
     suffix = path.suffix.lower()
-    if suffix == ".bin" and path.is_file():
+    # PyTorch has no suffix of its own: .bin and .pth.tar are common too.
+    if suffix not in folders.FORMATS and path.is_file():
         with path.open("rb") as file:
             return "torch" if file.read(8).startswith(_TORCH_MARKS) else "raw"
     return folders.FORMATS.get(suffix, "raw")

@@ -17,12 +17,21 @@ FORMATS = {
 RAW_SUFFIXES = (".bin", ".raw", ".dat")
 _TEXT_SUFFIXES = (".csv", ".json", ".jsonl", ".log", ".md", ".py", ".sh", ".txt", ".yaml", ".yml")
 _SHARD = r"-\d+-of-\d+"
+# What transformers and diffusers put into the names of a model's copies in another precision.
+_VARIANTS = (r"(?<!\.(fp16|bf16|fp32))", r"\.fp32", r"\.bf16", r"\.fp16")
 # The ways to store a model's weights, best first. A folder may have the same ones in several.
 _MODELS = (
-    r".*\.safetensors\.index\.json",
-    rf"(adapter_|diffusion_pytorch_)?model\.safetensors|.*{_SHARD}\.safetensors",
-    r".*\.bin\.index\.json",
-    rf"(adapter_|(diffusion_)?pytorch_)model({_SHARD})?\.bin",
+    *(
+        way
+        for variant in _VARIANTS
+        for way in (
+            rf".*\.safetensors\.index{variant}\.json",
+            rf"((adapter_|diffusion_pytorch_)?model{variant}|.*{variant}{_SHARD})\.safetensors",
+            rf".*\.bin\.index{variant}\.json",
+            rf"(adapter_|(diffusion_)?pytorch_)model{variant}({_SHARD})?\.bin",
+        )
+    ),
+    r"consolidated\.safetensors",
     r".*-00001-of-\d{5}\.gguf",
 )
 

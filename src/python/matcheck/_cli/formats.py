@@ -44,9 +44,11 @@ def _from_numpy(array: object, raw_dtype: str | None) -> Array:
     if not isinstance(array, np.ndarray):
         raise dtypes.NoTensor("it is no array")
     is_raw = array.dtype.type is np.void and array.dtype.names is None
-    fits = raw_dtype is not None and numpy_dtype(raw_dtype).itemsize == array.itemsize
+    fits = raw_dtype is not None and dtypes.stored_size(raw_dtype) == array.itemsize
     if raw_dtype is not None and fits and (is_raw or array.dtype.kind in "iu"):
-        return array.astype(array.dtype.newbyteorder("="), copy=False).view(numpy_dtype(raw_dtype))
+        return dtypes.reinterpreted(
+            array.astype(array.dtype.newbyteorder("="), copy=False), raw_dtype
+        )
     # ml_dtypes has no other type of two bytes.
     if is_raw and array.itemsize == 2:
         return array.view(numpy_dtype("bfloat16"))
@@ -56,7 +58,14 @@ def _from_numpy(array: object, raw_dtype: str | None) -> Array:
 
 
 def read_npy(path: Path, raw_dtype: str | None) -> Entries:
-    return {UNNAMED: lambda: _from_numpy(np.lib.format.open_memmap(path, mode="r"), raw_dtype)}
+    def load() -> Array:
+        array = np.lib.format.open_memmap(path, mode="r")
+        # As when np.save is called twice on an open file: the second array would go unchecked.
+        if rest := path.stat().st_size - array.offset - array.nbytes:
+            raise ValueError(f"{rest} bytes follow its array; expected one array, or an .npz")
+        return _from_numpy(array, raw_dtype)
+
+    return {UNNAMED: load}
 
 
 def read_npz(path: Path, raw_dtype: str | None) -> Entries:
@@ -86,7 +95,7 @@ def read_safetensors(path: Path) -> Entries:
         if name is None:
             raise ValueError(f"its dtype {entry['dtype']} is unknown")
         data = _mapped(path, *(start + offset for offset in entry["data_offsets"]))
-        is_packed = name.startswith(("float4", "float6"))
+        is_packed = name in dtypes.SUB_BYTE_BITS
         flat = dtypes.unpacked(data, name) if is_packed else data.view(numpy_dtype(name))
         return flat.reshape(entry["shape"])
 
@@ -111,13 +120,9 @@ def read_raw(path: Path, dtype: str | None, shape: tuple[int, ...] | None) -> En
         if not path.is_file():
             raise ValueError("it is no regular file")
         size = path.stat().st_size
-        data = _mapped(path, 0, size)
-        if dtype == dtypes.PACKED_FP4:
-            flat = dtypes.unpacked(data, dtypes.FP4)
-        elif size % numpy_dtype(dtype).itemsize != 0:
+        if size % dtypes.stored_size(dtype) != 0:
             raise ValueError(f"its {size} bytes are no whole number of elements of --dtype {dtype}")
-        else:
-            flat = data.view(numpy_dtype(dtype))
+        flat = dtypes.reinterpreted(_mapped(path, 0, size), dtype)
         if shape is None:
             return flat
         try:

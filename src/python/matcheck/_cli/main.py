@@ -9,8 +9,6 @@ import signal
 import sys
 from typing import NoReturn
 
-from matcheck._cli import arguments, commands
-from matcheck._cli.run import run_program
 from matcheck._reports import Verdict
 from matcheck._text import printable
 
@@ -30,9 +28,15 @@ def _for_json(value: object) -> object:
 
 
 def _execute(command_line: list[str]) -> int:
+    # Imported here, so that a failure to load is no exit code 1, and `run` loads no file reader.
+    from matcheck._cli import arguments
+    from matcheck._cli.run import run_program
+
     flags = arguments.parse(command_line)
     if flags.command == "run":
         return run_program(flags)
+    from matcheck._cli import commands
+
     report = commands.BY_NAME[flags.command](flags)
     text = json.dumps(_for_json(dataclasses.asdict(report))) if flags.json else report.text
     print(text, flush=True)

@@ -1,21 +1,17 @@
 """The library's messages name Python's keywords; the command's name its flags."""
 
 import re
+from collections.abc import Iterable
 
-_KEYWORDS = re.compile(
-    # Some are plain words too, so those count only as the subject of an error.
-    r"(?<![\w-])(?:[ar]?tol|mask_value|max_bias_ulps)\b"
-    r"|(?:^|(?<=: ))(?:groups|seed|alpha|beta)(?= is )"
-)
-_PHRASES = {
-    "parse_arithmetic:": "--arithmetic:",
-    "; a wider one needs allow_wider_reference": "",
-}
-_DECLARATION = re.compile(r'declare the arithmetic "([\w+]+)"')
+from matcheck._reports import Report
 
 
-def with_flags(text: str) -> str:
-    for phrase, replacement in _PHRASES.items():
-        text = text.replace(phrase, replacement)
-    text = _DECLARATION.sub(r"pass --arithmetic \1", text)
-    return _KEYWORDS.sub(lambda word: "--" + word[0].replace("_", "-"), text)
+def with_flags(text: str, keywords: Iterable[str]) -> str:
+    flags = {keyword: "--" + keyword.replace("_", "-") for keyword in keywords}
+    flags["parse_arithmetic"] = "--arithmetic"
+    return re.sub(r"\w+", lambda word: flags.get(word[0], word[0]), text)
+
+
+def with_advice_as_flag(report: Report) -> str:
+    preset = report.diagnosis and report.diagnosis.preset
+    return report.text.replace(f'declare the arithmetic "{preset}"', f"pass --arithmetic {preset}")

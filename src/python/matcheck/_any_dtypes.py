@@ -1,24 +1,30 @@
-"""Compares two tensors in any dtypes that files hold, through those that the library has."""
+"""Compares two tensors in any two dtypes, through those that the library has."""
 
 import math
-import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-import matcheck
-from matcheck._cli import dtypes
-from matcheck._cli.wording import with_flags
-from matcheck._conversions import Array, epsilon_of
-from matcheck._reports import ComparedElement, CompareReport
+from matcheck._compare import compare
+from matcheck._conversions import SHORT_NAMES, Array, epsilon_of
+from matcheck._reports import ComparedElement, CompareReport, Index
 
 Options = dict[str, Any]
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 _FLOATS = ("float64", "float32", "float16", "bfloat16", *_FP8, "complex64", "complex128")
 _LIBRARY_DTYPES = (*_FLOATS, "int8", "uint8", "int16", "int32", "int64", "bool")
-_TOLERANCES = {"tol", "rtol", "atol"}
+
+
+def sets_tolerance(options: Mapping[str, object]) -> bool:
+    return any(options.get(name) is not None for name in ("tol", "rtol", "atol"))
+
+
+def needs_stand_in(dtype: str) -> bool:
+    """The wide unsigned integers and the MX types."""
+    return dtype in SHORT_NAMES and dtype not in _LIBRARY_DTYPES
 
 
 def _kind(x: Array) -> str:
@@ -50,71 +56,83 @@ def _as_integers(output: Array, reference: Array) -> tuple[Array, Array]:
 def _against_finer(coarse: Array, fine: Array, options: Options) -> CompareReport:
     if fine.dtype.name not in _FLOATS or fine.itemsize <= coarse.itemsize:
         fine = _widened(fine, np.float32, options.get("mask_value"))
-    return matcheck.compare(coarse, fine, allow_wider_reference=True, **options)
-
-
-def _with_sides_swapped(report: CompareReport) -> CompareReport:
-    text = re.sub(r"got (.+), expected (.+)", r"got \2, expected \1", report.text)
-    text = text.replace("the reference is zero", "the output is zero")
-    worst = report.worst_element
-    if worst is not None:
-        worst = replace(worst, got=worst.expected, expected=worst.got)
-    return replace(report, text=text, worst_element=worst)
+    widening: Options = options | {"allow_wider_reference": True}
+    return compare(coarse, fine, **widening)
 
 
 def _compare_mx(output: Array, reference: Array, options: Options) -> CompareReport:
     wide = max((np.dtype(np.float32), output.dtype, reference.dtype), key=lambda x: x.itemsize)
     got, expected = (_widened(x, wide, options.get("mask_value")) for x in (output, reference))
-    report = matcheck.compare(got, expected, **options | {"max_bias_ulps": None})
+    report = compare(got, expected, **options | {"max_bias_ulps": None})
     if report.worst_element is None:
         return report
     # It would be counted in last places of the wide type.
-    if report and "max_bias_ulps" in options:
-        raise ValueError("--max-bias-ulps cannot measure the bias of an MX type")
+    if report and options.get("max_bias_ulps") is not None:
+        raise ValueError("max_bias_ulps cannot measure the bias of an MX type")
     return replace(report, bias_ulps=math.nan)
 
 
 def _compare(output: Array, reference: Array, options: Options) -> CompareReport:
     if output.dtype.name == reference.dtype.name and output.dtype.name in _LIBRARY_DTYPES:
-        return matcheck.compare(output, reference, **options)
+        return compare(output, reference, **options)
     if output.shape != reference.shape:
         return _refuse(output, reference)
-    exact = options if _TOLERANCES & options.keys() else options | {"tol": 0}
+    exact = options if sets_tolerance(options) else options | {"tol": 0}
     if _kind(output) == "int":
-        return matcheck.compare(*_as_integers(output, reference), **exact)
+        return compare(*_as_integers(output, reference), **exact)
     coarse = max(output, reference, key=epsilon_of)
     # The MX types are so coarse that a default from their precision would pass anything.
     if coarse.dtype.name not in _FLOATS:
         return _compare_mx(output, reference, exact)
     if coarse is output:
         return _against_finer(output, reference, options)
-    return _with_sides_swapped(_against_finer(reference, output, options))
+    swapped = _against_finer(reference, output, options)
+    return replace(swapped, text=swapped.text.replace("the reference is", "the output is"))
 
 
 def _refuse(output: Array, reference: Array) -> CompareReport:
     """The library's report on two shapes, or else on two dtypes, for which it reads no element."""
     got, expected = np.zeros((), np.int8), np.zeros((), np.float32)
-    return matcheck.compare(
-        np.broadcast_to(got, output.shape), np.broadcast_to(expected, reference.shape)
-    )
+    return compare(np.broadcast_to(got, output.shape), np.broadcast_to(expected, reference.shape))
+
+
+def _stored_value(x: Array, index: Index) -> int | float | complex:
+    kind = {"int": int, "bool": int, "float": float, "complex": complex}[_kind(x)]
+    value: int | float | complex = kind(x[index])
+    return value
+
+
+def _number_text(value: int | float | complex, x: Array) -> str:
+    if isinstance(value, complex):
+        return f"({_number_text(value.real, x.real)}, {_number_text(value.imag, x.real)})"
+    # Nine digits tell any two floats apart.
+    is_narrow = isinstance(value, float) and x.itemsize <= 4
+    return f"{value:.9g}" if is_narrow else repr(value).removesuffix(".0")
 
 
 def _in_stored_dtypes(report: CompareReport, output: Array, reference: Array) -> CompareReport:
+    """The library saw stand-ins, so what its text says of types and values is written anew."""
     names = output.dtype.name, reference.dtype.name
-    got, expected = map(dtypes.short_name, names)
-    against = "" if got == expected or report.mismatch == "dtype" else f" with {expected}"
-    text = re.sub(r"compare \w+(\[.*?\])", rf"compare {got}\1{against}", report.text, count=1)
-    text = re.sub(r"has dtype \w+", f"has dtype {expected}", text)
+    got, expected = (SHORT_NAMES.get(x, x) for x in names)
+    finding = report.text.split(": ", 2)[2]
+    against = "" if got == expected else f" with {expected}"
+    if report.mismatch == "dtype":
+        against, finding = "", f"the reference has dtype {expected}"
+    text = f"{report.verdict}: compare {got}{list(output.shape)}{against}: {finding}"
     worst = report.worst_element
-    if worst is not None and _kind(output) == "int":
-        worst = ComparedElement(worst.index, int(output[worst.index]), int(reference[worst.index]))
-        text = re.sub(r"got \S+, expected \S+", f"got {worst.got}, expected {worst.expected}", text)
-    return replace(
-        report, text=with_flags(text), dtype=names[0], reference_dtype=names[1], worst_element=worst
-    )
+    if worst is not None:
+        at = worst.index
+        worst = ComparedElement(at, _stored_value(output, at), _stored_value(reference, at))
+        values = _number_text(worst.got, output), _number_text(worst.expected, reference)
+        clause = f"the worst is {list(at)}: got {values[0]}, expected {values[1]}"
+        lines = (line.partition("the worst is ") for line in text.split("\n"))
+        text = "\n".join(start + (clause if found else "") for start, found, _ in lines)
+    return replace(report, text=text, dtype=names[0], reference_dtype=names[1], worst_element=worst)
 
 
-def compare(output: Array, reference: Array, options: Options, same_dtype: bool) -> CompareReport:
+def compare_any(
+    output: Array, reference: Array, options: Options, same_dtype: bool
+) -> CompareReport:
     differ = output.dtype.name != reference.dtype.name
     if _kind(output) != _kind(reference) or (same_dtype and differ):
         report = _refuse(output, reference)
