@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "matcheck/verify/detail/confirm/rounding.h"
 #include "study.h"
 #include "support/attention_case.h"
 #include "support/planted_causes.h"
@@ -28,7 +29,7 @@ struct Names {
   std::int64_t wrong = 0;
 };
 
-/// The least time of each, over at least 7 turns and a fifth of a second. Taking turns gives them
+/// The least time of each, over at least 7 turns and a tenth of a second. Taking turns gives them
 /// the same machine.
 std::pair<double, double> least_seconds(const auto& first, const auto& second) {
   const auto seconds = [](const auto& run) {
@@ -38,12 +39,29 @@ std::pair<double, double> least_seconds(const auto& first, const auto& second) {
   };
   std::pair<double, double> least = {1e9, 1e9};
   double spent = 0;
-  for (int turn = 0; turn < 7 || spent < 0.2; ++turn) {
+  for (int turn = 0; turn < 7 || spent < 0.1; ++turn) {
     const std::array times = {seconds(first), seconds(second)};
     least = {std::min(least.first, times[0]), std::min(least.second, times[1])};
     spent += times[0] + times[1];
   }
   return least;
+}
+
+/// A model kernel with that accumulator would take a minute on the largest product.
+Tensor sum_in_bf16(const Inputs& inputs) {
+  Tensor c(inputs.a.dtype(), inputs.a.rows(), inputs.b.columns());
+  const auto columns = static_cast<std::size_t>(c.columns());
+  std::vector<double> sums(static_cast<std::size_t>(c.rows()) * columns);
+  std::vector<double> b(columns);
+  for (Index k = 0; k < inputs.b.rows(); ++k) {
+    for (Index j = 0; double& value : b) value = inputs.b.get(k, j++);
+    for (Index i = 0; i < c.rows(); ++i) {
+      const double a = inputs.a.get(i, k);
+      double* const row = &sums[static_cast<std::size_t>(i) * columns];
+      for (std::size_t j = 0; j < columns; ++j) row[j] = detail::Rounding{8}(row[j] + a * b[j]);
+    }
+  }
+  return c.fill([&](Index i, Index j) { return sums[static_cast<std::size_t>(i * c.columns() + j)]; });
 }
 
 }  // namespace
@@ -108,47 +126,65 @@ void study_rounded_inputs(const StudyPlan& plan) {
 
 void study_diagnosis_cost(const StudyPlan& plan) {
   const Table table(plan, "diagnosis_cost", "diagnose / an exhaustive check of the right result",
-                    {"operation", "check, ms", "one element", "noise", "rounded inputs or a scale",
-                     "swapped rows"});
+                    {"operation", "check, ms", "one element", "noise", "swapped rows", "a scale",
+                     "a stride", "rounded inputs", "a bf16 sum"});
   Random random(6);
   Context context;
+  // `mistakes` are those from the scale on.
   const auto add_row = [&](const std::string& name, const Operation& operation, const Tensor& right,
-                           const Tensor& shortcut, const auto& view_of) {
+                           const std::vector<Tensor>& mistakes, const auto& view_of) {
     double check = 1e9;
-    const auto ratio = [&](const Tensor& wrong) {
+    const auto ratio = [&](const Tensor& wrong) -> std::string {
       const VerifyOptions exhaustive = {.depth = Depth::kExhaustive};
       const Report report = verify(operation, view_of(wrong), exhaustive);
+      if (report.verdict != Verdict::kFail) return "";
       const auto [checking, diagnosing] =
           least_seconds([&] { return verify(operation, view_of(right), exhaustive, context); },
                         [&] { return diagnose(report, operation, view_of(wrong), context); });
       check = std::min(check, checking);
-      return diagnosing / checking;
+      return fmt::format("{:.1f}", diagnosing / checking);
     };
     const double rms = right.rms();
     Tensor one = right;
-    one.add(5, 7, rms);
+    one.add(0, 7, rms);
     const Tensor noisy = Tensor(right).fill(
         [&](Index i, Index j) { return right.get(i, j) + rms * random.normal() / 10; });
     const Tensor swapped =
-        Tensor(right).fill([&](Index i, Index j) { return right.get(i ^ 4, j); });
-    const std::array ratios = {ratio(one), ratio(noisy), ratio(shortcut), ratio(swapped)};
-    table.add(name, 1000 * check, ratios[0], ratios[1], ratios[2], ratios[3]);
+        Tensor(right).fill([&](Index i, Index j) { return right.get((i ^ 4) % right.rows(), j); });
+    std::vector cells = {ratio(one), ratio(noisy), ratio(swapped)};
+    for (const Tensor& mistake : mistakes) cells.push_back(ratio(mistake));
+    cells.resize(7);
+    table.add(name, 1000 * check, cells[0], cells[1], cells[2], cells[3], cells[4], cells[5],
+              cells[6]);
   };
   for (const Size size : {Size{1024, 1024, 1024},
                           {16, 4096, 4096},
+                          {1, 4096, 4096},
                           {256, 256, 256},
-                          {64, 64, 64},
+                          {128, 4096, 128},
+                          {64, 4096, 64},
                           {64, 1024, 64},
+                          {64, 256, 64},
+                          {64, 64, 64},
+                          {32, 1024, 32},
+                          {32, 32, 32},
                           {16, 4096, 16}}) {
     if (plan.is_quick && size.k > 64) continue;
     for (const DType dtype : {DType::kF32, DType::kBF16}) {
       const Inputs inputs = make_inputs(dtype, size, Data::kNormal, random);
-      Inputs changed = rounded_to_tf32(inputs);
-      if (dtype != DType::kF32)
-        changed.a.fill([&](Index i, Index k) { return 2 * inputs.a.get(i, k); });
+      const auto with_a = [&](const auto& value) {
+        return multiply_with_openblas({Tensor(inputs.a).fill(value), inputs.b}, dtype);
+      };
+      const auto at_half_stride = [&](Index i, Index k) {
+        const Index offset = i * size.k / 2 + k;
+        return inputs.a.get(offset / size.k, offset % size.k);
+      };
       add_row(fmt::format("{} {} x {} x {}", name_of(dtype), size.m, size.k, size.n),
               inputs.operation(), multiply_with_openblas(inputs, dtype),
-              multiply_with_openblas(changed, dtype), [](const Tensor& c) { return c.view(); });
+              {with_a([&](Index i, Index k) { return 2 * inputs.a.get(i, k); }),
+               with_a(at_half_stride), multiply_with_openblas(rounded_to_tf32(inputs), dtype),
+               sum_in_bf16(inputs)},
+              [](const Tensor& c) { return c.view(); });
     }
   }
   const Index tokens = plan.is_quick ? 8 : 256;
@@ -157,7 +193,7 @@ void study_diagnosis_cost(const StudyPlan& plan) {
   AttentionCase unscaled = inputs;
   unscaled.options.scale = 1;
   add_row(fmt::format("bf16 attention, 8 x {} x 64", tokens), inputs.operation(),
-          inputs.attend(DType::kBF16), unscaled.attend(DType::kBF16),
+          inputs.attend(DType::kBF16), {unscaled.attend(DType::kBF16)},
           [](const Tensor& c) { return AttentionCase::heads_of(c, 8); });
 }
 
