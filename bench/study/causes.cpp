@@ -12,7 +12,7 @@ namespace matcheck::test {
 namespace {
 
 /// The replays were tuned on other seeds. Whoever tunes them on this one must choose another.
-constexpr std::uint64_t kHeldOutSeed = 31'000;
+constexpr std::uint64_t kHeldOutSeed = 47'000;
 
 struct Names {
   void add(const Naming& naming) {
@@ -61,7 +61,8 @@ Tensor sum_in_bf16(const Inputs& inputs) {
       for (std::size_t j = 0; j < columns; ++j) row[j] = detail::Rounding{8}(row[j] + a * b[j]);
     }
   }
-  return c.fill([&](Index i, Index j) { return sums[static_cast<std::size_t>(i * c.columns() + j)]; });
+  return c.fill(
+      [&](Index i, Index j) { return sums[static_cast<std::size_t>(i * c.columns() + j)]; });
 }
 
 }  // namespace
@@ -96,15 +97,19 @@ void study_rounded_inputs(const StudyPlan& plan) {
   constexpr int kProducts = 5;
   const Table table(plan, "rounded_inputs",
                     "Undeclared TF32 that fails an exhaustive check, of 5 each: positive data",
-                    {"K", "M", "N", "OpenBLAS, nearest", "OpenBLAS, cut", "in order", "reversed",
-                     "2 lanes", "8 lanes"});
+                    {"K", "M", "N", "bias", "OpenBLAS, nearest", "OpenBLAS, cut", "in order",
+                     "reversed", "2 lanes", "8 lanes", "2 parts"});
   Random random(5);
   for (const Index k : {1024, 4096, 16384, 65536}) {
     if (plan.is_quick && k > 1024) break;
-    for (const auto& [m, n] : {std::pair<Index, Index>(32, 32), {8, 16}, {1, 256}}) {
-      std::array<int, 6> caught = {};
+    for (const auto& [m, n] :
+         {std::pair<Index, Index>(32, 32), {8, 16}, {1, 256}, {10, 10}, {8, 8}}) {
+      const bool has_bias = m == 10;
+      std::array<int, 7> caught = {};
       for (int product = 0; product < kProducts; ++product) {
-        const Inputs inputs = make_inputs(DType::kF32, {m, k, n}, Data::kPositive, random);
+        Inputs inputs = make_inputs(DType::kF32, {m, k, n}, Data::kPositive, random);
+        if (has_bias)
+          inputs.bias = normal_tensor(DType::kF32, 1, n, random, static_cast<double>(k) / 4);
         const auto count = [&](const Tensor& c) {
           return verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive}).ok() ? 0 : 1;
         };
@@ -118,8 +123,10 @@ void study_rounded_inputs(const StudyPlan& plan) {
         caught[3] += count_model({.order = Order::kReversed});
         caught[4] += count_model({.order = Order::kLanes, .ways = 2});
         caught[5] += count_model({.order = Order::kLanes, .ways = 8});
+        caught[6] += count_model({.order = Order::kSplitK, .ways = 2, .promotes = true});
       }
-      table.add(k, m, n, caught[0], caught[1], caught[2], caught[3], caught[4], caught[5]);
+      table.add(k, m, n, has_bias ? "yes" : "no", caught[0], caught[1], caught[2], caught[3],
+                caught[4], caught[5], caught[6]);
     }
   }
 }
@@ -179,12 +186,12 @@ void study_diagnosis_cost(const StudyPlan& plan) {
         const Index offset = i * size.k / 2 + k;
         return inputs.a.get(offset / size.k, offset % size.k);
       };
-      add_row(fmt::format("{} {} x {} x {}", name_of(dtype), size.m, size.k, size.n),
-              inputs.operation(), multiply_with_openblas(inputs, dtype),
-              {with_a([&](Index i, Index k) { return 2 * inputs.a.get(i, k); }),
-               with_a(at_half_stride), multiply_with_openblas(rounded_to_tf32(inputs), dtype),
-               sum_in_bf16(inputs)},
-              [](const Tensor& c) { return c.view(); });
+      add_row(
+          fmt::format("{} {} x {} x {}", name_of(dtype), size.m, size.k, size.n),
+          inputs.operation(), multiply_with_openblas(inputs, dtype),
+          {with_a([&](Index i, Index k) { return 2 * inputs.a.get(i, k); }), with_a(at_half_stride),
+           multiply_with_openblas(rounded_to_tf32(inputs), dtype), sum_in_bf16(inputs)},
+          [](const Tensor& c) { return c.view(); });
     }
   }
   const Index tokens = plan.is_quick ? 8 : 256;

@@ -42,6 +42,11 @@ const std::vector<Scheme>& all_schemes() {
   return schemes;
 }
 
+const Scheme& scheme_named(std::string_view name) {
+  return *std::find_if(all_schemes().begin(), all_schemes().end(),
+                       [&](const Scheme& scheme) { return scheme.name == name; });
+}
+
 Quantized::Quantized(const Tensor& values, const Scheme& scheme, double headroom)
     : scheme_(scheme),
       block_rows_(scheme.block_rows > 0 ? scheme.block_rows : std::max<Index>(values.rows(), 1)),

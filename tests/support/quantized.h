@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "matcheck/core/quantized_view.h"
@@ -28,6 +29,7 @@ struct Scheme {
 
 /// One for each kind of code, block and shift, as weights [n, k] have them.
 const std::vector<Scheme>& all_schemes();
+const Scheme& scheme_named(std::string_view name);
 
 class Quantized {
  public:

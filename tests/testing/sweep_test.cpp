@@ -286,6 +286,9 @@ TEST(Sweep, FindsARequantisedOutputThatWrapsOrIsCut) {
     SweepOptions options = contiguous_linear(DType::kI8, DType::kI8);
     options.a_quantization = options.b_quantization = SweepQuantization{};
     smallest_case_of(kernel, options);
+    const SweepReport report = sweep([&](const KernelCall& call) { kernel(call, true); }, options);
+    EXPECT_GT(report.diagnosis.wrong_elements, 0) << report;
+    EXPECT_EQ(report.diagnosis.cause, wraps ? Cause::kUnknown : Cause::kTruncatedOutput) << report;
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "support/checks.h"
 #include "support/planted_causes.h"
+#include "support/quantized.h"
 
 namespace matcheck::test {
 namespace {
@@ -296,6 +297,56 @@ TEST(DiagnosedArithmetic, NamesFlushedSubnormals) {
                          normal_tensor(DType::kF32, 64, 16, random, 1e6)};
   EXPECT_THAT(cause_of(inputs, multiply(inputs, DType::kF32, {.flushes = true})),
               has_all("\"flush_to_zero\""));
+}
+
+TEST(DiagnosedArithmetic, NamesANarrowSumUnderAScaleAndABias) {
+  Random random(base_seed() + 66);
+  Inputs inputs = make_inputs(DType::kF32, {16, 256, 16}, Data::kNormal, random);
+  const Tensor sums = multiply(inputs, DType::kF32, {.accumulator = DType::kBF16});
+  inputs.bias = normal_tensor(DType::kF32, 1, 16, random, 100);
+  inputs.scalars = {0.3, -1.7};
+  const Tensor c = Tensor(sums).fill(
+      [&](Index i, Index j) { return 0.3 * sums.get(i, j) - 1.7 * inputs.bias_at(i, j); });
+  EXPECT_THAT(cause_of(inputs, c), has_all("the sum was kept in bf16"));
+}
+
+// Twice a rounded half is the rounded whole.
+TEST(DiagnosedArithmetic, CannotTellRoundedPartsOfConstantDataFromARoundedOutput) {
+  const Inputs inputs = constant_inputs(DType::kF32, {8, 64, 8}, 0.7, 1.3);
+  EXPECT_THAT(cause_of(inputs, multiply(inputs, DType::kF16).converted(DType::kF32)),
+              testing::StartsWith("64 of 64"));
+}
+
+TEST(DiagnosedCodes, HaveTheCausesOfAPlainOutputAndTheirOwnTruncation) {
+  Random random(base_seed() + 67);
+  Inputs inputs = make_inputs(DType::kF32, {24, 64, 40}, Data::kNormal, random);
+  const Tensor unbiased = multiply(inputs, DType::kF32);
+  inputs.bias = normal_tensor(DType::kF32, 1, 40, random, 8);
+  const Tensor y = multiply(inputs, DType::kF32);
+  for (const char* const scheme : {"i8_tensor", "u8_channel"}) {
+    Quantized stored(y, scheme_named(scheme), 1.5);
+    const auto diagnosis_with = [&](const auto& value) {
+      for (Index i = 0; i < y.rows(); ++i) {
+        for (Index j = 0; j < y.columns(); ++j) stored.set(i, j, value(i, j));
+      }
+      const Operation operation = inputs.operation();
+      return diagnose(verify(operation, stored.view(), {.depth = Depth::kExhaustive}), operation,
+                      stored.view());
+    };
+    EXPECT_EQ(diagnosis_with([&](Index i, Index j) { return unbiased.get(i, j); }).cause,
+              Cause::kMissingBias);
+    EXPECT_THAT(to_string(diagnosis_with(
+                    [&](Index i, Index j) { return y.get(i, j) - stored.scale(i, j) / 2; })),
+                has_all("cause: a truncated output: it was requantised toward -inf"));
+    EXPECT_THAT(diagnosis_with([&](Index i, Index j) {
+                  return y.get(i, j) + (i == 3 && j == 5 ? 4 * stored.scale(i, j) : 0);
+                }),
+                names(Place::kSingleElement, Cause::kUnknown));
+    EXPECT_THAT(diagnosis_with([&](Index i, Index j) {
+                  return y.get(i, j) + stored.scale(i, j) * (random.uniform() - 0.5);
+                }),
+                names(Place::kUnknown, Cause::kUnknown));
+  }
 }
 
 TEST(PlantedCauses, AreNamedRightlyAndNoiseNotAtAll) {

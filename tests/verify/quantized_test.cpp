@@ -24,11 +24,6 @@ Tensor multiply_decoded(const Tensor& x, const Quantized& w, DType output) {
   return multiply({x, transposed_copy(w.decoded(x.dtype()))}, output);
 }
 
-const Scheme& scheme_named(std::string_view name) {
-  return *std::find_if(all_schemes().begin(), all_schemes().end(),
-                       [&](const Scheme& scheme) { return scheme.name == name; });
-}
-
 /// The reports of the four ways to check with the operands at hand.
 template <class Output>
 std::vector<Report> check_every_way(const Operand& x, const Quantized& w, const Output& y) {

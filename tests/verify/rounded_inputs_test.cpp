@@ -52,6 +52,25 @@ TEST_P(LongPositiveSums, FailWithUndeclaredTf32InOneSum) {
                            {});
 }
 
+TEST_P(LongPositiveSums, FailWithUndeclaredTf32InAFewSums) {
+  Random random(base_seed() + 79);
+  const Inputs inputs = make_inputs(DType::kF32, {8, GetParam(), 16}, Data::kPositive, random);
+  expect_only_tf32_to_fail(inputs, {.order = Order::kLanes, .ways = 2});
+  expect_only_tf32_to_fail(inputs, {.order = Order::kSplitK, .ways = 2, .promotes = true});
+}
+
+TEST(RoundedInputs, AreFoundInAHundredElementsUnderALargeBias) {
+  Random random(base_seed() + 80);
+  int failures = 0;
+  for (int product = 0; product < 40; ++product) {
+    Inputs inputs = make_inputs(DType::kF32, {10, 2048, 10}, Data::kPositive, random);
+    inputs.bias = normal_tensor(DType::kF32, 1, 10, random, 512);
+    const Tensor c = multiply(inputs, DType::kF32, {.order = Order::kLanes, .input_bits = 11});
+    failures += verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive}).ok() ? 0 : 1;
+  }
+  EXPECT_GE(failures, 39);
+}
+
 TEST(RoundedInputs, AreFoundInOneSumWhateverItsDirectionAndEpilogue) {
   Random random(base_seed() + 78);
   Inputs inputs = make_inputs(DType::kF32, {1, 32768, 64}, Data::kPositive, random);

@@ -12,9 +12,10 @@
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
+/// With `quantized`, `output` is its as_decoded().
 inline Status diagnose_failure(const Report& report, const Operation& operation,
-                               const TensorView& output, Context& context,
-                               Diagnosis& diagnosis) noexcept {
+                               const TensorView& output, const QuantizedState* quantized,
+                               Context& context, Diagnosis& diagnosis) noexcept {
   const DefaultFloatEnvironment environment;
   const Call call(operation);
   const VerifyOptions options = {
@@ -22,7 +23,7 @@ inline Status diagnose_failure(const Report& report, const Operation& operation,
   const bool is_attention = call.kind == OperationKind::kAttention;
   Problem problem;
   if (is_attention) {
-    MATCHECK_TRY(check_operation(call, output, nullptr));
+    MATCHECK_TRY(check_operation(call, output, quantized));
     MATCHECK_TRY(check_options(call.name, options, /*has_operands=*/true));
     MATCHECK_TRY(check_has_backend(call.name, call.a, context));
   } else {
@@ -31,7 +32,7 @@ inline Status diagnose_failure(const Report& report, const Operation& operation,
       return invalid("diagnose", "{} is detached; expected the operands, to recompute with",
                      call.b);
     }
-    MATCHECK_TRY(lower_checked(call, output, options, context, problem));
+    MATCHECK_TRY(lower_checked(call, output, options, context, problem, quantized));
   }
   MATCHECK_TRY(check_report_is_about("diagnose", report, operation, output));
   diagnosis.shape = output.shape;
@@ -42,20 +43,38 @@ inline Status diagnose_failure(const Report& report, const Operation& operation,
                                          context, diagnosis);
 }
 
+inline Diagnosis diagnose_call(const Report& report, const Operation& operation,
+                               const TensorView& output, const QuantizedState* quantized,
+                               Context& context) noexcept {
+  if (report.verdict != Verdict::kFail) return {.status = report.status};
+  Diagnosis diagnosis;
+  const Status status = diagnose_failure(report, operation, output, quantized, context, diagnosis);
+  return status.ok() ? diagnosis : Diagnosis{.status = status};
+}
+
 }  // namespace matcheck::detail::inline MATCHECK_MODE
 
 namespace matcheck::inline MATCHECK_MODE {
 
 MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
                                 const TensorView& output, Context& context) noexcept {
-  if (report.verdict != Verdict::kFail) return {.status = report.status};
-  Diagnosis diagnosis;
-  const Status status = detail::diagnose_failure(report, operation, output, context, diagnosis);
-  return status.ok() ? diagnosis : Diagnosis{.status = status};
+  return detail::diagnose_call(report, operation, output, nullptr, context);
 }
 
 MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
                                 const TensorView& output) noexcept {
+  Context context;
+  return diagnose(report, operation, output, context);
+}
+
+MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
+                                const QuantizedView& output, Context& context) noexcept {
+  const detail::QuantizedState& state = output.detail_state();
+  return detail::diagnose_call(report, operation, state.as_decoded(), &state, context);
+}
+
+MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
+                                const QuantizedView& output) noexcept {
   Context context;
   return diagnose(report, operation, output, context);
 }

@@ -103,12 +103,16 @@ inline namespace MATCHECK_MODE {
 /// unless the evidence is strong.
 ///
 /// `report` comes from `verify(operation, output)`, whose tensors must still be intact. It
-/// recomputes every element, so it costs about twice as much as Depth::kExhaustive. A report
-/// that did not fail gives an empty diagnosis at no cost.
+/// recomputes every element, so it costs up to twice as much as Depth::kExhaustive, or more for a
+/// small output. A report that did not fail gives an empty diagnosis at no cost.
 MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
                                 const TensorView& output, Context& context) noexcept;
 MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
                                 const TensorView& output) noexcept;
+MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
+                                const QuantizedView& output, Context& context) noexcept;
+MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
+                                const QuantizedView& output) noexcept;
 
 /// The cause, if one is known, as a first line that starts with "cause: ". Then the count, the
 /// place and the map, with no final newline.

@@ -106,28 +106,29 @@ void bind_operands(nb::module_& module) {
   });
 }
 
+template <class Output>
+auto verify_and_diagnose(const Operation& operation, const Output& output, const nb::dict& given,
+                         Context& context) {
+  VerifyOptions options;
+  bool diagnoses = false;
+  Keywords(given).read_verify(options).read("diagnose", diagnoses).refuse_others();
+  const Report report = without_gil([&] { return verify(operation, output, options, context); });
+  if (!diagnoses || report.verdict != Verdict::kFail) return to_python(report);
+  const Diagnosis diagnosis =
+      without_gil([&] { return diagnose(report, operation, output, context); });
+  // Only attention and plain real products have one.
+  if (diagnosis.status.code() == StatusCode::kUnsupported) return to_python(report);
+  return to_python(report, diagnosis);
+}
+
 void bind_verification(nb::module_& module) {
-  module.def(
-      "verify", [](const Product& x, const View& output, const nb::dict& given, Context& context) {
-        VerifyOptions options;
-        bool diagnoses = false;
-        Keywords(given).read_verify(options).read("diagnose", diagnoses).refuse_others();
-        const Report report =
-            without_gil([&] { return verify(x.operation, output.tensor, options, context); });
-        if (!diagnoses || report.verdict != Verdict::kFail) return to_python(report);
-        const Diagnosis diagnosis =
-            without_gil([&] { return diagnose(report, x.operation, output.tensor, context); });
-        // Only attention and plain real products have one.
-        if (diagnosis.status.code() == StatusCode::kUnsupported) return to_python(report);
-        return to_python(report, diagnosis);
-      });
+  module.def("verify",
+             [](const Product& x, const View& output, const nb::dict& given, Context& context) {
+               return verify_and_diagnose(x.operation, output.tensor, given, context);
+             });
   module.def("verify", [](const Product& x, const Quantized& output, const nb::dict& given,
                           Context& context) {
-    VerifyOptions options;
-    bool diagnoses = false;  // Only a plain output has a diagnosis.
-    Keywords(given).read_verify(options).read("diagnose", diagnoses).refuse_others();
-    return to_python(
-        without_gil([&] { return verify(x.operation, output.view, options, context); }));
+    return verify_and_diagnose(x.operation, output.view, given, context);
   });
   module.def("verify_expectation", [](const Expectation& x, const View& output,
                                       const nb::dict& given, Context& context) {

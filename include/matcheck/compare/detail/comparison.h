@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <tuple>
 
 #include "matcheck/backend/detail/queue.h"
@@ -149,7 +150,7 @@ class Comparison {
 
   struct Totals {
     Totals(std::optional<double> floor, double* sample_storage) noexcept
-        : worst_row(floor), sample(sample_storage, kSampledRows) {}
+        : worst_row(floor), sample({sample_storage, kSampledRows}) {}
 
     WorstRow worst_row;
     std::optional<FarElementSearch> far;
@@ -242,9 +243,10 @@ class Comparison {
     if (options_.row_scale == RowScale::kMean) {
       return totals.norm_sum / static_cast<double>(tensors_.rows());
     }
-    if (totals.sample.size() == 0) return 0;
-    double* const median = totals.sample.begin() + (totals.sample.size() - 1) / 2;
-    std::nth_element(totals.sample.begin(), median, totals.sample.end());
+    const std::span<double> norms = totals.sample.items();
+    if (norms.empty()) return 0;
+    const auto median = norms.begin() + (std::ssize(norms) - 1) / 2;
+    std::nth_element(norms.begin(), median, norms.end());
     return *median;
   }
 

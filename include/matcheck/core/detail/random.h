@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace matcheck::detail {
 
@@ -12,27 +14,45 @@ constexpr std::uint64_t random_bits(std::uint64_t seed, std::uint64_t index) noe
   return bits ^ (bits >> 31U);
 }
 
-/// Keeps an even sample of a sequence of unknown length, the same on every run.
+/// Keeps a nearly even sample of a sequence of unknown length, the same on every run. It skips
+/// ahead, so an item that it does not want costs one comparison and need not be made.
 template <class T>
 class Reservoir {
  public:
-  Reservoir(T* storage, std::int64_t capacity) noexcept : items_(storage), capacity_(capacity) {}
+  explicit Reservoir(std::span<T> storage) noexcept : storage_(storage) {}
+  Reservoir(const Reservoir&) = delete;
+  Reservoir& operator=(const Reservoir&) = delete;
 
   void offer(const T& item) noexcept {
-    const auto seen = static_cast<std::uint64_t>(seen_++);
-    const auto slot =
-        static_cast<std::int64_t>(seen_ <= capacity_ ? seen : random_bits(0, seen) % (seen + 1));
-    if (slot < capacity_) items_[slot] = item;
+    if (wants_next()) keep(item);
   }
 
-  [[nodiscard]] std::int64_t size() const noexcept { return seen_ < capacity_ ? seen_ : capacity_; }
-  [[nodiscard]] T* begin() const noexcept { return items_; }
-  [[nodiscard]] T* end() const noexcept { return items_ + size(); }
+  /// Counts an item. If this is true, `keep` must get it.
+  [[nodiscard]] bool wants_next() noexcept { return seen_++ == next_; }
+
+  /// How many of the next items it does not want. `skip` counts up to that many at once.
+  [[nodiscard]] std::int64_t unwanted() const noexcept {
+    return static_cast<std::int64_t>(next_ - seen_);
+  }
+  void skip(std::int64_t count) noexcept { seen_ += static_cast<std::uint64_t>(count); }
+
+  void keep(const T& item) noexcept {
+    const std::size_t capacity = storage_.size();
+    storage_[size_ < capacity ? size_++ : random_bits(0, seen_) % capacity] = item;
+    next_ = seen_;
+    if (size_ < capacity) return;
+    // Item n belongs in the sample with a chance of capacity / n. The gaps have that mean.
+    const std::uint64_t gap = random_bits(2, seen_) % (2 * (seen_ - capacity) + 1);
+    next_ += (gap + random_bits(1, seen_) % capacity) / capacity;
+  }
+
+  [[nodiscard]] std::span<T> items() const noexcept { return storage_.first(size_); }
 
  private:
-  T* items_;
-  std::int64_t capacity_;
-  std::int64_t seen_ = 0;
+  std::span<T> storage_;
+  std::size_t size_ = 0;
+  std::uint64_t seen_ = 0;
+  std::uint64_t next_ = 0;
 };
 
 }  // namespace matcheck::detail

@@ -8,6 +8,7 @@
 #include <functional>
 #include <list>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "matcheck/core/detail/encode.h"
@@ -24,13 +25,6 @@ inline DType output_dtype_of(const SweepOptions& options) noexcept {
   return options.output_dtype.value_or(options.a_quantization            ? DType::kF32
                                        : is_integer(options.input_dtype) ? DType::kI32
                                                                          : options.input_dtype);
-}
-
-/// The factors' scales then include the output's, so its codes stand for themselves.
-inline bool is_requantized(const SweepOptions& options) noexcept {
-  const DType output = output_dtype_of(options);
-  return (options.a_quantization || options.b_quantization) &&
-         (output == DType::kI8 || output == DType::kU8);
 }
 
 /// Of two floats, the one whose range both factors must keep to.
@@ -81,6 +75,12 @@ inline MutableView broadcast(const MutableView& tensor, const Shape& shape, int 
   }
   return result;
 }
+
+/// The two sides of a case, as `verify` takes them.
+struct CaseOperands {
+  Operation operation;
+  std::variant<TensorView, QuantizedView> output;
+};
 
 /// Owns the tensors of one case.
 class CaseMemory {

@@ -32,11 +32,11 @@ class ProductCase {
         memory_(memory),
         call_(call),
         is_linear_(options.operation == OperationKind::kLinear),
-        is_exact_(is_integer(output_dtype_of(options)) && !is_requantized(options)),
+        output_(Output::of(options, call.k)),
         rank_(has_batch_axis(options.operation) ? 3 : 2) {}
 
   /// Fills in the call's tensors.
-  Operation make() {
+  CaseOperands make() {
     const Operand a = add_factor({true,
                                   options_.input_dtype,
                                   options_.a_quantization,
@@ -53,10 +53,30 @@ class ProductCase {
     if (is_linear_ || has_scalars(options_.operation)) call_.bias = add_bias();
     call_.c = present(memory_.add_output(output_dtype_of(options_), {call_.batch, call_.m, call_.n},
                                          storage(call_.c_layout)));
-    return Operation({options_.operation, a, b, call_.bias, call_.scalars});
+    const Operation operation({options_.operation, a, b, call_.bias, call_.scalars});
+    if (output_.holds_codes) return {operation, quantized(call_.c)};
+    return {operation, TensorView(call_.c)};
   }
 
  private:
+  /// What the output asks of the other tensors.
+  struct Output {
+    static Output of(const SweepOptions& options, std::int64_t depth) noexcept {
+      const DType dtype = output_dtype_of(options);
+      const bool is_byte = dtype == DType::kI8 || dtype == DType::kU8;
+      if (!is_byte || !(options.a_quantization || options.b_quantization))
+        return {.bias_dtype = dtype, .is_exact = is_integer(dtype)};
+      // Normal data then gives about 32 codes, so that few are clamped.
+      return {.gain = 32 / bias_size(DType::kF32, depth), .holds_codes = true};
+    }
+
+    DType bias_dtype = DType::kF32;
+    double gain = 1;
+    bool is_exact = false;
+    /// The factors' scales then include the output's, so its codes stand for themselves.
+    bool holds_codes = false;
+  };
+
   struct Factor {
     bool is_a;
     DType dtype;
@@ -130,10 +150,10 @@ class ProductCase {
       }));
     };
 
-    if (!is_exact_) {
+    if (!output_.is_exact) {
       // Values are then about as large as plain ones, and neighbouring scales differ up to 8 times.
       double exponent = scheme.packed ? -4 : is_integer(factor.dtype) ? -8 : -2;
-      if (!factor.is_a || !options_.b_quantization) exponent += std::round(std::log2(gain()));
+      if (!factor.is_a || !options_.b_quantization) exponent += std::round(std::log2(output_.gain));
       const bool is_e8m0 = scheme.scale_dtype == DType::kU8;
       scales = add(scheme.scale_dtype, 0, [&](double x) {
         return is_e8m0 ? 127 + exponent + 3 * x : std::exp2(exponent + 3 * x);
@@ -152,11 +172,6 @@ class ProductCase {
     return result;
   }
 
-  /// Brings a requantised output of normal data to about 32 codes, so that few are clamped.
-  [[nodiscard]] double gain() const noexcept {
-    return is_requantized(options_) ? 32 / bias_size(DType::kF32, call_.k) : 1;
-  }
-
   TensorView add_bias() {
     const Shape whole = {call_.batch, call_.m, call_.n};
     const Shape shape = is_linear_ || call_.bias_kind == SweepBias::kPerColumn
@@ -164,11 +179,12 @@ class ProductCase {
                         : call_.bias_kind == SweepBias::kPerRow ? Shape{1, call_.m, 1}
                                                                 : whole;
     const DataSource data(DataKind::kNormal, DType::kF32, call_.k, call_.seed);
-    const DType dtype = is_requantized(options_) ? DType::kF32 : output_dtype_of(options_);
-    const double size = gain() * bias_size(dtype, call_.k);
+    const DType dtype = output_.bias_dtype;
+    const double size = output_.gain * bias_size(dtype, call_.k);
     const auto value = [&](const Shape& index) {
-      return call_.scalars.beta == 0 && !is_exact_ ? std::bit_cast<double>(kNanBits)
-                                                   : size * data.bias(line_of(index, 2), index[2]);
+      return call_.scalars.beta == 0 && !output_.is_exact
+                 ? std::bit_cast<double>(kNanBits)
+                 : size * data.bias(line_of(index, 2), index[2]);
     };
     return broadcast(memory_.add_input(dtype, shape, {}, value), whole, is_linear_ ? 1 : rank_);
   }
@@ -177,7 +193,7 @@ class ProductCase {
   CaseMemory& memory_;
   KernelCall& call_;
   bool is_linear_;
-  bool is_exact_;
+  Output output_;
   int rank_;
 };
 

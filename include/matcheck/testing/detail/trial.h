@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <variant>
 #include <vector>
 
 #include "matcheck/core/detail/float_environment.h"
@@ -23,7 +24,7 @@ class Run {
       : options_(options),
         memory_(std::make_shared<CaseMemory>(poison)),
         call_{setup, {}, {}, {}, {}},
-        operation_(make_tensors()) {
+        operands_(make_tensors()) {
     call_.detail_memory = memory_;
     const auto before = memory_->input_bytes();
     is_declined = !kernel(call_);
@@ -36,25 +37,27 @@ class Run {
     const VerifyOptions options = {.arithmetic = options_.arithmetic,
                                    .depth = Depth::kExhaustive,
                                    .max_findings = Findings::kCapacity};
-    return is_requantized(options_) ? verify(operation_, quantized(call_.c), options, context)
-                                    : verify(operation_, call_.c, options, context);
+    return std::visit(
+        [&](const auto& c) { return verify(operands_.operation, c, options, context); },
+        operands_.output);
   }
   [[nodiscard]] Diagnosis explain(Context& context) const {
-    if (is_requantized(options_)) return {};
-    return diagnose(check(context), operation_, call_.c, context);
+    return std::visit(
+        [&](const auto& c) { return diagnose(check(context), operands_.operation, c, context); },
+        operands_.output);
   }
 
   bool is_declined = false;
   bool changed_inputs = false;
 
  private:
-  Operation make_tensors() {
+  CaseOperands make_tensors() {
     const DefaultFloatEnvironment environment;
     switch (options_.operation) {
       case OperationKind::kAttention:
-        return make_attention_case(options_, *memory_, call_);
+        return {make_attention_case(options_, *memory_, call_), TensorView(call_.c)};
       case OperationKind::kConvolution:
-        return make_convolution_case(options_, *memory_, call_);
+        return {make_convolution_case(options_, *memory_, call_), TensorView(call_.c)};
       default:
         return ProductCase(options_, *memory_, call_).make();
     }
@@ -63,7 +66,7 @@ class Run {
   const SweepOptions& options_;
   std::shared_ptr<CaseMemory> memory_;
   KernelCall call_;
-  Operation operation_;
+  CaseOperands operands_;
 };
 
 struct Outcome {

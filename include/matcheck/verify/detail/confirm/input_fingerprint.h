@@ -34,6 +34,14 @@ class InputFingerprint {
     double expected;
   };
 
+  /// bf16, TF32, and HF32's wider form. Ties are too rare in f32 to tell their rules apart.
+  static constexpr std::array<Rounding, 6> kCandidates = {{{8, Direction::kNearest},
+                                                           {8, Direction::kTowardZero},
+                                                           {11, Direction::kNearest},
+                                                           {11, Direction::kTowardZero},
+                                                           {12, Direction::kNearest},
+                                                           {12, Direction::kTowardZero}}};
+
   /// A 16-bit output's own rounding covers the pattern.
   static bool applies(const Problem& problem, const Precision& p) noexcept {
     const auto is_plain_f32 = [](const Matrix& x) {
@@ -61,27 +69,30 @@ class InputFingerprint {
     const Block wide = block.c.rows <= block.c.columns ? block : block.transposed();
     sample_.take(wide, kFirstLookRows, kFirstLookElements);
     if (!measure(/*replays=*/false) || !has_large_errors()) return std::nullopt;
-    if (const auto rounding = OrderedReplay(precision_, sample_).find(wide, kCandidates)) {
-      if (!measure(/*replays=*/false)) return std::nullopt;
-      return match_at_largest(array(kErrors), *rounding);
+    OrderedReplay ordered(precision_, sample_, wide, kCandidates);
+    std::optional<Rounding> rounding = ordered.find_in_one_sum();
+    if (!rounding) {
+      sample_.take(wide, kRecomputedRows, kElements);
+      if (!measure(/*replays=*/true)) return std::nullopt;
+      const std::optional<std::size_t> best = best_candidate();
+      if (!best) return std::nullopt;
+      if (is_no_chance(*best)) return match_at_largest(replay_of(*best), kCandidates[*best]);
+      rounding = ordered.find_in_several_sums();
     }
-    sample_.take(wide, kRecomputedRows, kElements);
-    if (!measure(/*replays=*/true)) return std::nullopt;
-    const std::optional<std::size_t> best = best_candidate();
-    if (!best || significance(kCandidates[*best]) < kLeastDeviations) return std::nullopt;
-    return match_at_largest(replay_of(*best), kCandidates[*best]);
+    if (!rounding || !measure(/*replays=*/false)) return std::nullopt;
+    return match_at_largest(array(kErrors), *rounding);
   }
 
  private:
-  /// bf16, TF32, and HF32's wider form. Ties are too rare in f32 to tell their rules apart.
-  static constexpr std::array<Rounding, 6> kCandidates = {{{8, Direction::kNearest},
-                                                           {8, Direction::kTowardZero},
-                                                           {11, Direction::kNearest},
-                                                           {11, Direction::kTowardZero},
-                                                           {12, Direction::kNearest},
-                                                           {12, Direction::kTowardZero}}};
   /// By Hoeffding's inequality chance gets this far less than once in e^15, or 3 million, times.
   static constexpr double kLeastDeviations = 5.5;
+  /// This many take 16 independent parts or more. Chance then fits them to within an eighth of
+  /// their squares less than once in 8^(16 / 2), or 16 million, times.
+  static constexpr double kLeastDeviationsOfCloseFit = 4;
+  static constexpr double kCloseFit = 0.125;
+  /// A bias that is added last barely adds to the errors. One of this many sums of |terms| may have
+  /// come first and does.
+  static constexpr double kHarmlessBias = 8;
   /// A perfect match on n elements stands about 0.8 * sqrt(n) deviations out.
   static constexpr std::int64_t kFewestElements = 64;
   /// Up to here TF32's errors are 5 allowances or more, on positive data too.
@@ -167,8 +178,8 @@ class InputFingerprint {
     for (std::int64_t index = 0; has_sums && index < count(); ++index) {
       const double error = opaque((array(kGot)[index] - expected(index)) / scalars.alpha);
       const double weight =
-          opaque(1 / (array(kTerms)[index] +
-                      std::abs(scalars.beta * array(kBias)[index] / scalars.alpha)));
+          opaque(1 / max_magnitude(array(kTerms)[index], scalars.beta * array(kBias)[index] /
+                                                             scalars.alpha / kHarmlessBias));
       if (!is_within(error * weight, 1)) continue;
       array(kWeights)[index] = weight;
       array(kErrors)[index] = error * weight;
@@ -237,13 +248,13 @@ class InputFingerprint {
     for (std::int64_t index = 0; index < count(); ++index) x[index] -= share * trend[index];
   }
 
+  [[nodiscard]] double weighed(std::int64_t index, double value) const noexcept {
+    return array(kWeights)[index] > 0 ? array(kWeights)[index] * value : 0;
+  }
+
   /// The one that explains most of the errors, among those that the errors hold about once.
   [[nodiscard]] std::optional<std::size_t> best_candidate() noexcept {
-    const double* const weights = array(kWeights);
     const double* const sums = array(kSums);
-    const auto weighed = [&](std::int64_t index, double value) {
-      return weights[index] > 0 ? weights[index] * value : 0;
-    };
     for (std::int64_t index = 0; index < count(); ++index)
       array(kTrend)[index] = weighed(index, sums[index]);
     measure_means();
@@ -282,6 +293,11 @@ class InputFingerprint {
     return has_few_bits(partner, 0x3f);
   }
 
+  /// 0 for one that does not count.
+  [[nodiscard]] double as_partner(double x) const noexcept {
+    return !is_finite(x) || is_simple(x) || is_simple(precision_.product.scalars.alpha * x) ? 0 : x;
+  }
+
   /// Which way a rounding moves a factor, apart from its mean, times the factor's leading bit.
   /// Round numbers with a little noise lose that noise in any long sum. So it is 0 within an eighth
   /// of a last place from the mean, and where three bits fewer would give the same.
@@ -309,12 +325,9 @@ class InputFingerprint {
           std::bit_cast<std::uint64_t>(factor) << 12U >> static_cast<unsigned>(64 - rounding.bits);
       buckets[leading % buckets.size()] += lean_of(factor, rounding) * weight;
     };
-    const double alpha = precision_.product.scalars.alpha;
     const bool has_factors = sample_.for_each_chunk([&](double* factors, std::int64_t length) {
       double* const partners = factors + (rows() + columns()) * length;
-      std::transform(factors, partners, partners, [&](double x) {
-        return !is_finite(x) || is_simple(x) || is_simple(alpha * x) ? 0 : x;
-      });
+      std::transform(factors, partners, partners, [&](double x) { return as_partner(x); });
       for (std::int64_t line = 0; line < rows() + columns(); ++line) {
         std::array<double, FactorSample::kChunk> weights = {};
         add_partners(line, partners, length, weights.data());
@@ -326,6 +339,39 @@ class InputFingerprint {
         std::sqrt(std::inner_product(buckets.begin(), buckets.end(), buckets.begin(), 0.0));
     if (!has_factors || !is_finite(norm) || norm == 0) return 0;
     return std::accumulate(buckets.begin(), buckets.end(), 0.0) / norm;
+  }
+
+  /// The sum of squares of the part of a replay that no correct accumulator mimics: that of factors
+  /// with a lean, beside partners that count.
+  [[nodiscard]] double telling_squares(const Rounding& rounding) noexcept {
+    double* const part = array(kTerms);
+    std::fill_n(part, count(), 0.0);
+    const auto move_of = [&](double x) { return lean_of(x, rounding) == 0 ? 0 : rounding(x) - x; };
+    const bool has_factors = sample_.for_each_chunk([&](double* factors, std::int64_t length) {
+      const std::int64_t size = (rows() + columns()) * length;
+      for (const bool moves_a : {true, false}) {
+        for (std::int64_t at = 0; at < size; ++at) {
+          const bool moves = (at < rows() * length) == moves_a;
+          factors[size + at] = moves ? move_of(factors[at]) : as_partner(factors[at]);
+        }
+        add_chunk(factors + size, length, part);
+      }
+    });
+    for (std::int64_t index = 0; index < count(); ++index)
+      part[index] = weighed(index, part[index]);
+    remove_trends(part);
+    return has_factors ? dot(part, part) : 0;
+  }
+
+  /// About 100 elements are too few to stand out far, but may fit too closely for chance.
+  [[nodiscard]] bool is_no_chance(std::size_t candidate) noexcept {
+    const double* const errors = array(kErrors);
+    const double* const replay = replay_of(candidate);
+    const double unexplained = dot(errors, errors) - 2 * dot(errors, replay) + dot(replay, replay);
+    const double deviations = significance(kCandidates[candidate]);
+    return deviations >= kLeastDeviations ||
+           (deviations >= kLeastDeviationsOfCloseFit &&
+            is_within(unexplained, kCloseFit * telling_squares(kCandidates[candidate])));
   }
 
   /// Adds each line that this one is multiplied with, times the error of their element.

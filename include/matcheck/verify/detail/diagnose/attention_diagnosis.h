@@ -11,11 +11,11 @@
 
 #include "matcheck/backend/detail/select_backend.h"
 #include "matcheck/core/config.h"
+#include "matcheck/core/detail/random.h"
 #include "matcheck/core/detail/scratch.h"
 #include "matcheck/verify/detail/attention/attention_kernels.h"
 #include "matcheck/verify/detail/diagnose/attention_bugs.h"
 #include "matcheck/verify/detail/diagnose/error_tally.h"
-#include "matcheck/verify/detail/diagnose/samples.h"
 #include "matcheck/verify/detail/lower/quantized_copies.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -29,8 +29,10 @@ class AttentionScan {
   [[nodiscard]] bool run(AttentionReplay& replay, Queue& queue, Diagnosis& diagnosis) noexcept {
     const AttentionProblem& problem = replay.problem;
     ErrorTally errors(problem.queries, problem.value_width, diagnosis);
-    Samples<Row, kWrongRows> wrong;
-    Samples<Row, kRightRows> right;
+    std::array<Row, kWrongRows> wrong_rows = {};
+    std::array<Row, kRightRows> right_rows = {};
+    Reservoir<Row> wrong(wrong_rows);
+    Reservoir<Row> right(right_rows);
     for (RowIndex index = {0, 0}; index.product < element_count(problem.batch); ++index.product) {
       for (index.row = 0; index.row < problem.queries; ++index.row) {
         errors.start_row(index.product, index.row);
@@ -40,8 +42,7 @@ class AttentionScan {
                          AttentionBugSearch::squares_of(replay.errors(), problem.value_width)};
         if (is_wrong && (count_ == 0 || row.squares > rows_[0].squares)) rows_[0] = row;
         if (is_wrong) count_ = 1;
-        if (is_wrong && wrong.wants_next()) wrong.keep(row);
-        if (!is_wrong && right.wants_next()) right.keep(row);
+        (is_wrong ? wrong : right).offer(row);
         queue.count_judged(problem.value_width);
         if (!queue.finish()) return false;
       }

@@ -12,9 +12,9 @@
 #include <span>
 
 #include "matcheck/core/config.h"
+#include "matcheck/core/detail/random.h"
 #include "matcheck/verify/detail/confirm/confirmer.h"
 #include "matcheck/verify/detail/diagnose/error_tally.h"
-#include "matcheck/verify/detail/diagnose/samples.h"
 #include "matcheck/verify/detail/diagnose/strip.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -35,14 +35,25 @@ struct SampledElement {
   [[nodiscard]] double error() const noexcept { return std::abs(got - expected); }
 };
 
+/// In the output's row-major order.
+inline std::int64_t position_of(const Finding& finding, const Shape& shape) noexcept {
+  std::int64_t position = 0;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    position =
+        position * shape[axis] + std::clamp<std::int64_t>(finding.index[axis], 0, shape[axis] - 1);
+  }
+  return position;
+}
+
 class ErrorScan {
  public:
   /// An explanation that leaves out a tenth of the wrong elements then fails 29 times in 30.
   static constexpr std::size_t kSamples = 32;
 
-  ErrorScan(const Problem& problem, Confirmer& confirmer, const Strips& strips,
-            Diagnosis& diagnosis) noexcept
+  ErrorScan(const Problem& problem, const Report& report, Confirmer& confirmer,
+            const Strips& strips, Diagnosis& diagnosis) noexcept
       : problem_(problem),
+        report_(report),
         confirmer_(confirmer),
         judge_(confirmer.element_judge()),
         strips_(strips),
@@ -100,7 +111,7 @@ class ErrorScan {
       sample.column = first_column + column;
       sample.got = element.got;
       sample.bias = right.bias;
-      sample.expected = opaque(right.product + right.bias);
+      sample.expected = right.total();
       const bool is_sampled = any_.wants_next();
       const bool is_clear = judge_.is_plainly_right(element, {.result = std::abs(sample.expected)},
                                                     sample.error(), 1);
@@ -110,8 +121,12 @@ class ErrorScan {
       sample.allowed = estimate_allowance(element);
       bool is_wrong = !is_within(sample.error(), sample.allowed);
       const bool is_close = !is_clear && is_within(sample.error(), kFarOff * sample.allowed);
-      if ((is_close && searches_left_ > 0) || !is_ordinary(element)) {
-        const std::optional<Judgement> judgement = judge(element, tile, row, column);
+      const bool is_searched = is_close && searches_left_ > 0;
+      if (is_searched && is_ordinary(element) && take_from_report(start + column, sample)) {
+        is_wrong = true;
+        --searches_left_;
+      } else if (is_searched || !is_ordinary(element)) {
+        const std::optional<Judgement> judgement = judge(element, is_wrong, tile, row, column);
         if (!judgement) return false;
         sample.expected = judgement->expected;
         sample.allowed = judgement->allowance.total();
@@ -125,6 +140,20 @@ class ErrorScan {
       column += count_plainly_wrong(tile, row, column + 1, sample.column + 1, *plainly_wrong);
     }
     return true;
+  }
+
+  /// Gives the sample its allowance if the check has proved it wrong already.
+  [[nodiscard]] bool take_from_report(std::int64_t position,
+                                      SampledElement& sample) const noexcept {
+    for (const Finding& finding : report_.findings) {
+      if (finding.kind != FindingKind::kElement || !is_same(finding.got, sample.got) ||
+          position_of(finding, report_.shape) != position ||
+          is_within(sample.error(), finding.allowed))
+        continue;
+      sample.allowed = finding.allowed;
+      return true;
+    }
+    return false;
   }
 
   /// From this error on, any element of the row is wrong by estimate. It is NaN if there is none.
@@ -149,9 +178,9 @@ class ErrorScan {
         std::min({tile.c.columns - first, any_.unwanted(), sampled_wrong_.unwanted()});
     std::int64_t count = 0;
     for (; count < most; ++count) {
-      const double added = tile.bias ? opaque(beta_ * bias[count]) : 0;
-      const SampledElement sample = {.got = got[count],
-                                     .expected = opaque(opaque(alpha_ * sums[count]) + added)};
+      const SampledElement sample = {
+          .got = got[count],
+          .expected = parts_of(sums[count], tile.bias ? bias[count] : 0).total()};
       if (!is_within(least_error, sample.error()) || is_largest(sample) ||
           is_largest_relative(sample))
         break;
@@ -162,9 +191,11 @@ class ErrorScan {
     return count;
   }
 
+  [[nodiscard]] Strip::Value parts_of(double sum, double bias, int exponent = 0) const noexcept {
+    return {opaque(scaled_product(alpha_, sum, exponent)), opaque(beta_ * bias)};
+  }
   [[nodiscard]] Strip::Value parts_of(const Element& element) const noexcept {
-    return {opaque(scaled_product(alpha_, element.sum, element.exponent)),
-            opaque(beta_ * element.bias)};
+    return parts_of(element.sum, element.bias, element.exponent);
   }
 
   /// The tile's `row` is the output's `line`, from its `first` column on.
@@ -197,14 +228,16 @@ class ErrorScan {
   }
 
   /// Nothing comes back if the queue failed.
-  [[nodiscard]] std::optional<Judgement> judge(const Element& element, const Block& tile,
-                                               std::int64_t row, std::int64_t column) noexcept {
+  [[nodiscard]] std::optional<Judgement> judge(const Element& element, bool seems_wrong,
+                                               const Block& tile, std::int64_t row,
+                                               std::int64_t column) noexcept {
     if (searches_left_ == 0 || judge_.precision().is_exact()) {
       const std::optional<Judgement> quick = judge_.judge_quickly(element, 1, /*has_doubt=*/true);
       return quick ? *quick : judge_.judge_by_estimate(element);
     }
-    const bool is_alone =
-        lone_sums_left_ > 0 && tile.c.rows * tile.c.columns >= kLargeTile && is_ordinary(element);
+    // The tile's terms would not spare a wrong element its own sum.
+    const bool is_alone = lone_sums_left_ > 0 && is_ordinary(element) &&
+                          (seems_wrong || tile.c.rows * tile.c.columns >= kLargeTile);
     lone_sums_left_ -= is_alone ? 1 : 0;
     // An exhaustive check pays as much for an element that proves right.
     const std::optional<Judgement> full =
@@ -243,21 +276,23 @@ class ErrorScan {
   }
 
   const Problem& problem_;
+  const Report& report_;
   Confirmer& confirmer_;
   const ElementJudge& judge_;
   double alpha_ = judge_.precision().product.scalars.alpha;
   double beta_ = judge_.precision().product.has_bias ? judge_.precision().product.scalars.beta : 0;
-  bool has_plain_bound_ = has_plain_bound(judge_.precision());
+  bool has_plain_bound_ = has_plain_bound(judge_.precision()) && !problem_.c.first.is_quantized();
   double safe_size_ =
       std::min(judge_.precision().largest_sum, judge_.precision().largest_output) / 2;
   const Strips& strips_;
   ErrorTally tally_;
   std::int64_t searches_left_;
-  /// Elements of large tiles that may still be summed on their own, though they may prove right.
+  /// Elements that may still be summed on their own, though they may prove right.
   std::int64_t lone_sums_left_ = 4 * searches_left_;
   std::int64_t batch_ = 0;
-  Samples<SampledElement, kSamples> any_;
-  Samples<SampledElement, kSamples> sampled_wrong_;
+  std::array<std::array<SampledElement, kSamples>, 2> kept_ = {};
+  Reservoir<SampledElement> any_{kept_[0]};
+  Reservoir<SampledElement> sampled_wrong_{kept_[1]};
   SampledElement largest_;
   SampledElement largest_relative_;
   std::array<SampledElement, kSamples + 2> wrong_ = {};

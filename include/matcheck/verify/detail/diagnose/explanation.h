@@ -1,11 +1,13 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/text.h"
+#include "matcheck/verify/detail/confirm/rounding.h"
 #include "matcheck/verify/diagnosis.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -48,6 +50,12 @@ struct Explanation {
   double scale = 1;
   std::string_view preset = {};
 };
+
+inline std::string_view describe_direction(Direction direction) noexcept {
+  constexpr std::array<std::string_view, 4> kTexts = {
+      "to nearest", "toward zero", "to nearest with ties away from zero", "toward -inf"};
+  return kTexts[static_cast<std::size_t>(direction)];
+}
 
 /// An unrelated error fits one replay this well about once in 65,000 diagnoses.
 inline constexpr double kConvincingBits = 16;

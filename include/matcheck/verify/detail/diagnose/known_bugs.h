@@ -19,8 +19,8 @@ inline Explanation find_flipped_bit(const Replay& replay) noexcept {
   constexpr double kErrorToAllowance = 32;
   const SampledElement& sample = replay.worst();
   const double least = kErrorToAllowance * (replay.precision.is_exact() ? 1 : sample.allowed);
-  if (replay.wrong.size() > 1 || is_within(sample.error(), least) ||
-      is_within(sample.expected, least))
+  if (replay.wrong.size() > 1 || !replay.problem.c.first.is_in_memory() ||
+      is_within(sample.error(), least) || is_within(sample.expected, least))
     return {};
   const Matrix element =
       replay.block_of(sample).c.take_rows(sample.row, 1).take_columns(sample.column, 1);
@@ -67,10 +67,10 @@ inline Explanation find_dropped_tail(const Replay& replay) noexcept {
   std::fill_n(misfits, depth - 1, 0.0);
   const double* best = misfits;
   for (const SampledElement& sample : replay.wrong) {
-    const auto [a, b] = replay.factors(replay.block_of(sample), sample.row, sample.column);
+    const Factors x = replay.factors(sample);
     double sum = 0;
-    for (std::size_t k = 0; k + 1 < a.size(); ++k) {
-      sum += a[k] * b[k];
+    for (std::size_t k = 0; k + 1 < x.size(); ++k) {
+      sum += x.a[k] * x.b[k];
       if (misfits[k] >= kRuledOut) continue;
       const double value = replay.precision.product.scalars.alpha * sum + sample.bias;
       misfits[k] += replay.reproduces(sample, value) ? std::abs(sample.got - value) / sample.error()
@@ -95,10 +95,11 @@ inline std::optional<double> fit_scale(const Replay& replay, bool includes_bias)
     return includes_bias ? sample.got : sample.got - sample.bias;
   };
   const SampledElement& sharpest =
-      *std::max_element(replay.wrong.begin(), replay.wrong.end(),
-                        [&](const SampledElement& x, const SampledElement& y) {
-                          return replay.evidence_bits(x) < replay.evidence_bits(y);
-                        });
+      *std::ranges::max_element(replay.wrong, {}, [&](const SampledElement& x) {
+        const double sharpness =
+            x.error() / (replay.precision.is_exact() ? 1 : replay.tolerance(x));
+        return is_finite(sharpness) ? sharpness : 0;
+      });
   if (base(sharpest) == 0 || !is_finite(replay.worst().error()) ||
       !replay.is_convincing(replay.evidence_bits(sharpest)))
     return std::nullopt;

@@ -91,6 +91,14 @@ class Footprint {
     const Footprint part(x);
     return lowest_ <= part.lowest_ && part.highest_ <= highest_;
   }
+  /// Most wrong strides lead outside for every sample, so this makes no view of the line.
+  [[nodiscard]] bool holds_line(const Matrix& x, std::int64_t line, bool is_row) const noexcept {
+    const std::int64_t first =
+        x.offset_bytes + line * (is_row ? x.row_stride_bytes : x.column_stride_bytes);
+    const std::int64_t last = first + (is_row ? (x.columns - 1) * x.column_stride_bytes
+                                              : (x.rows - 1) * x.row_stride_bytes);
+    return lowest_ <= std::min(first, last) && std::max(first, last) <= highest_;
+  }
 
  private:
   void extend(std::int64_t extent, std::int64_t stride) noexcept {
@@ -118,11 +126,16 @@ bool is_reproduced_by_factors(const Replay& replay, double tried, const Misread&
   const Problem& problem = replay.problem;
   const Footprint a(problem.a, problem.geometry.batch);
   const Footprint b(problem.b, problem.geometry.batch);
+  std::int64_t batch = replay.worst().batch;
+  Block block = problem.block(batch);
+  misread(block);
   const auto value_of = [&](const SampledElement& sample) -> std::optional<double> {
-    Block block = replay.block_of(sample);
-    misread(block);
-    if (!a.holds(block.a.take_rows(sample.row, 1)) ||
-        !b.holds(block.b.take_columns(sample.column, 1)))
+    if (std::exchange(batch, sample.batch) != sample.batch) {
+      block = problem.block(batch);
+      misread(block);
+    }
+    if (!a.holds_line(block.a, sample.row, /*is_row=*/true) ||
+        !b.holds_line(block.b, sample.column, /*is_row=*/false))
       return std::nullopt;
     const double product = replay.product(block, sample.row, sample.column);
     // The gaps in a tensor may hold anything, and a NaN from them tells nothing.
@@ -180,6 +193,7 @@ inline Explanation find_misread_b(const Replay& replay) noexcept {
 /// overlap are left out, since the order of the writes would matter.
 inline Explanation find_misplaced_output(const Replay& replay) noexcept {
   const Geometry& geometry = replay.problem.geometry;
+  if (!replay.problem.c.first.is_in_memory()) return {};
   const Strides own = Strides::of(replay.problem.c.first);
   if (own.row < 0 || own.column < 0) return {};
   for (const Strides& guess : StrideGuesses(replay.problem.c.first, geometry)) {

@@ -17,6 +17,7 @@
 #include "matcheck/verify/detail/diagnose/layout_bugs.h"
 #include "matcheck/verify/detail/diagnose/permutations.h"
 #include "matcheck/verify/detail/diagnose/shortcut_search.h"
+#include "matcheck/verify/detail/diagnose/truncated_output.h"
 #include "matcheck/verify/detail/lower/call_rules.h"
 #include "matcheck/verify/detail/lower/quantized_copies.h"
 
@@ -50,27 +51,20 @@ inline Explanation explain_wrong_elements(const Replay& replay, const Strips& st
   return found ? found : the_only({find_dropped_tail, find_uniform_scale});
 }
 
-/// Whether inputs rounded to `bits` could have moved the worst element that far: by a last place of
-/// both factors, in the sum and in 2 norms of its terms.
-inline bool may_be_rounded_inputs(const Replay& replay, int bits) noexcept {
+/// Whether the worst element could be a sum of inputs rounded this way. One that truncates loses
+/// half a last place a step on average, which is up to one allowance; chance gets a quarter more.
+inline bool may_be_rounded_inputs(const Replay& replay, const Rounding& rounding) noexcept {
   const SampledElement& worst = replay.worst();
-  const auto [a, b] = replay.factors(replay.block_of(worst), worst.row, worst.column);
-  RunningNorm norm;
-  for (std::size_t k = 0; k < a.size(); ++k) norm.add(a[k] * b[k]);
-  const double size =
-      std::abs(worst.product()) + 2 * std::abs(replay.precision.product.scalars.alpha) * norm.rms();
-  return is_within(worst.error(), power_of_two(2 - bits) * size + 2 * worst.allowed);
+  const Shortcut shortcut = {.left = {rounding}, .right = {rounding}};
+  const double product =
+      replay.precision.product.scalars.alpha * shortcut.sum(replay.factors(worst), 0);
+  return is_within(product + worst.bias - worst.got, 1.25 * worst.allowed);
 }
 
-/// In the output's row-major order. It is 0 for a finding in the weights.
+/// It is 0 for a finding in the weights.
 inline std::int64_t position_of_first_finding(const Report& report) noexcept {
   if (report.findings.empty() || report.findings[0].kind == FindingKind::kOperandChanged) return 0;
-  std::int64_t position = 0;
-  for (int axis = 0; axis < report.shape.rank(); ++axis) {
-    position = position * report.shape[axis] +
-               std::clamp<std::int64_t>(report.findings[0].index[axis], 0, report.shape[axis] - 1);
-  }
-  return position;
+  return position_of(report.findings[0], report.shape);
 }
 
 inline Status diagnose_product(const Report& report, const Call& call, const Argument& output,
@@ -79,8 +73,9 @@ inline Status diagnose_product(const Report& report, const Call& call, const Arg
   const Precision precision =
       resolve_precision(product_facts(call, problem), report.arithmetic, report.bound,
                         output.tensor.device.kind == DeviceKind::kCpu && caller_flushes);
+  const Argument* const plain_output = problem.c.first.is_quantized() ? nullptr : &output;
   Queue queue = open_queue(call.name, context, output.tensor.device,
-                           {call.plain_a(), call.plain_b(), call.read_bias(), &output});
+                           {call.plain_a(), call.plain_b(), call.read_bias(), plain_output});
   Problem folded = problem;
   fold_batches_into_rows(folded);
   const bool has_fingerprint = InputFingerprint::applies(folded, precision);
@@ -95,7 +90,7 @@ inline Status diagnose_product(const Report& report, const Call& call, const Arg
   MATCHECK_TRY(divide_scratch("diagnose", context, [&](Arena& arena) {
     scratch = ConfirmScratch(arena, problem);
     if (problem.is_quantized()) tiles = TileScratch(arena, problem.geometry.k, 1);
-    lines = arena.take<double>(3, problem.geometry.k);
+    lines = arena.take<double>(3, problem.geometry.k + 1);
     strips = {wrong / n / m, Strip(arena, m, n, wrong % n), Strip(arena, n, m, wrong / n % m)};
     if (has_fingerprint) fingerprint.divide(arena, folded.geometry);
   }));
@@ -109,21 +104,22 @@ inline Status diagnose_product(const Report& report, const Call& call, const Arg
   builder.add_doubt(Doubt::kUnconfirmedSuspect, 0);
   Confirmer confirmer(queue, ElementBound(precision), scratch, builder);
 
-  ErrorScan scan(problem, confirmer, strips, diagnosis);
+  ErrorScan scan(problem, report, confirmer, strips, diagnosis);
   if (!scan.run()) return queue.status();
   diagnosis.terms = problem.geometry.k;
   const Replay replay(problem, precision, scan, lines, queue);
   const bool has_wrong = diagnosis.wrong_elements > 0;
   Explanation found = has_wrong ? explain_wrong_elements(replay, strips) : Explanation();
   // Rounded inputs may hide behind the errors of the sum, and then look like a scale or a tail.
-  const auto is_rounding = [&](int bits) {
-    return !has_wrong || may_be_rounded_inputs(replay, bits);
+  const auto is_rounding = [&](const Rounding& rounding) {
+    return !has_wrong || may_be_rounded_inputs(replay, rounding);
   };
   const bool is_fitted = found.cause == Cause::kUnknown || found.cause == Cause::kUniformScale ||
                          found.cause == Cause::kDroppedKTail || found.preset == "tensor_core";
-  if (has_fingerprint && is_fitted && is_rounding(8)) {
+  if (has_fingerprint && is_fitted &&
+      std::ranges::any_of(InputFingerprint::kCandidates, is_rounding)) {
     const std::optional<InputFingerprint::Match> match = fingerprint.find(folded.block(0));
-    if (match && is_rounding(match->rounding.bits))
+    if (match && is_rounding(match->rounding))
       found = explain_rounded_inputs("inputs", match->rounding, DType::kF32);
   }
   found.enter_in(diagnosis);

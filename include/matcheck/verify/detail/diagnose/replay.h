@@ -7,12 +7,12 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
 #include <optional>
 #include <span>
 #include <utility>
 
 #include "matcheck/core/config.h"
+#include "matcheck/verify/detail/confirm/shortcut.h"
 #include "matcheck/verify/detail/diagnose/error_scan.h"
 #include "matcheck/verify/detail/diagnose/explanation.h"
 
@@ -21,17 +21,7 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 /// What is read is zero once the queue has failed.
 class Replay {
  public:
-  /// A row of A and a column of B.
-  struct Factors {
-    [[nodiscard]] double sum() const noexcept {
-      return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0);
-    }
-
-    std::span<const double> a;
-    std::span<const double> b;
-  };
-
-  /// `lines` is scratch for 3 K numbers.
+  /// `lines` is scratch for 3 (K + 1) numbers.
   Replay(const Problem& failed, const Precision& declared, const ErrorScan& scan, double* lines,
          Queue& reader) noexcept
       : problem(failed),
@@ -55,7 +45,10 @@ class Replay {
     if (!queue.finish()) std::fill_n(lines_, 2 * depth, 0.0);
     return {{lines_, depth}, {lines_ + depth, depth}};
   }
-  /// K numbers for the caller's own use.
+  [[nodiscard]] Factors factors(const SampledElement& sample) const noexcept {
+    return factors(block_of(sample), sample.row, sample.column);
+  }
+  /// K + 1 numbers for the caller's own use.
   [[nodiscard]] double* spare_line() const noexcept { return lines_ + 2 * problem.geometry.k; }
 
   /// After alpha.
@@ -97,23 +90,27 @@ class Replay {
   }
   [[nodiscard]] bool is_convincing(double bits_spent_on_fitting = 0) const noexcept {
     double bits = 0;
-    for (const SampledElement& sample : wrong) bits += evidence_bits(sample);
-    return bits >= kConvincingBits + bits_spent_on_fitting;
+    return std::any_of(wrong.begin(), wrong.end(), [&](const SampledElement& sample) {
+      bits += evidence_bits(sample);
+      return bits >= kConvincingBits + bits_spent_on_fitting;
+    });
   }
 
   /// Whether `value_of(sample)` gives all wrong samples, beyond the chance that one of `tried` such
   /// mistakes has. It gives nothing where the mistake reads outside a tensor.
   template <class Value>
   [[nodiscard]] bool is_reproduced_by(const Value& value_of, double tried = 1) const noexcept {
+    const double enough = kConvincingBits + std::log2(tried);
     double bits = 0;
     for (const SampledElement& sample : wrong) {
       const std::optional<double> value = value_of(sample);
       if (!value) continue;
       if (!reproduces(sample, *value)) return false;
       // On sparse data any mistake is likely to give a product of zero.
-      if (*value != sample.bias) bits += evidence_bits(sample, sample.got - *value);
+      if (bits < enough && *value != sample.bias)
+        bits += evidence_bits(sample, sample.got - *value);
     }
-    return bits >= kConvincingBits + std::log2(tried);
+    return bits >= enough;
   }
 
   /// The same for a mistake that no element escapes, and which must leave the right ones right.

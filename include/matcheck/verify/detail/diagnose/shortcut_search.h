@@ -1,6 +1,6 @@
 #pragma once
 
-// Replays undeclared shortcuts: an output cut short, rounded inputs, a narrow accumulator and a sum
+// Replays undeclared shortcuts: rounded inputs, a narrow accumulator and a sum
 // of rounded parts. Their errors are too small to tell by tolerance, so replays compete: the one
 // that comes closest must explain nearly all of the error.
 
@@ -13,18 +13,14 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "matcheck/core/config.h"
+#include "matcheck/verify/detail/confirm/shortcut.h"
 #include "matcheck/verify/detail/diagnose/replay.h"
-#include "matcheck/verify/detail/diagnose/shortcut.h"
+#include "matcheck/verify/detail/diagnose/term_sizes.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
-
-inline std::string_view describe_direction(Direction direction) noexcept {
-  constexpr std::array<std::string_view, 4> kTexts = {
-      "to nearest", "toward zero", "to nearest with ties away from zero", "toward -inf"};
-  return kTexts[static_cast<std::size_t>(direction)];
-}
 
 /// Adds how to declare a shortcut, if there is a preset for it.
 inline Explanation with_preset(Explanation found, std::string_view preset) noexcept {
@@ -44,56 +40,6 @@ inline Explanation explain_rounded_inputs(std::string_view which, const Rounding
   if (rounding.bits != 11) return found;
   found.append(": consistent with TF32");
   return with_preset(found, "tf32");
-}
-
-/// Whether every sample, right or wrong, is what `storage` makes of a sum that is right.
-inline bool is_stored_by(const Replay& replay, const Storage& storage) noexcept {
-  const auto is_stored = [&](const SampledElement& sample) {
-    if (!is_finite(sample.expected)) return true;
-    const double slack =
-        std::max(0.0, sample.allowed - replay.precision.output_unit * std::abs(sample.expected));
-    return is_finite(sample.got) && is_same(storage(sample.got), sample.got) &&
-           storage(sample.expected - slack) <= sample.got &&
-           sample.got <= storage(sample.expected + slack);
-  };
-  return std::all_of(replay.wrong.begin(), replay.wrong.end(), is_stored) &&
-         std::all_of(replay.any.begin(), replay.any.end(), is_stored);
-}
-
-/// With about one term to an element, an accumulator of that type gives the same.
-inline bool is_also_summed_in(const Replay& replay, const Storage& storage) noexcept {
-  const Shortcut accumulator = {.total = storage, .count = 1};
-  const double alpha = replay.precision.product.scalars.alpha;
-  return replay.problem.geometry.k > 1 &&
-         std::all_of(replay.wrong.begin(), replay.wrong.end(), [&](const SampledElement& sample) {
-           const auto [a, b] = replay.factors(replay.block_of(sample), sample.row, sample.column);
-           return is_same(storage(alpha * accumulator.sum(a, b, 0) + sample.bias), sample.got);
-         });
-}
-
-/// The result was cut to its own dtype, or passed through a narrower one.
-inline Explanation find_truncated_output(const Replay& replay) noexcept {
-  const DType output = replay.precision.product.output;
-  for (const DType dtype : {output, DType::kF32, DType::kF16, DType::kBF16}) {
-    if (dtype != output && format_of(dtype).unit() <= format_of(output).unit()) continue;
-    for (const Direction direction : {Direction::kNearest, Direction::kTowardZero}) {
-      // In the accumulator's own precision, the sum's errors would cover the last rounding.
-      const bool is_own = dtype == output;
-      if (is_own && (direction == Direction::kNearest || !replay.precision.has_coarse_output()))
-        continue;
-      if (!is_stored_by(replay, Storage::in(dtype, direction))) continue;
-      if (is_own) {
-        return {Cause::kTruncatedOutput, "a truncated output: it was cut to {} instead of rounded",
-                name_of(dtype)};
-      }
-      if (direction == Direction::kNearest && is_also_summed_in(replay, Storage::in(dtype)))
-        return {Cause::kUnknown, ""};
-      return {Cause::kTruncatedOutput,
-              "a truncated output: it was rounded to {}, {}, on its way to {}", name_of(dtype),
-              describe_direction(direction), name_of(output)};
-    }
-  }
-  return {};
 }
 
 class ShortcutSearch {
@@ -116,18 +62,24 @@ class ShortcutSearch {
   /// No sum comes close where rounded inputs do, so they are tried first.
   [[nodiscard]] Explanation find_rounded_inputs() noexcept {
     if (count_ == 0 || depth_ == 0) return {};
-    least_bits_ = std::max(kLeastBits, bits_of_best_scale() + kLeadOverScale);
+    sizes_ = TermSizes::of(replay_.factors(samples_[0]), facts_.input, replay_.spare_line());
     try_rounded_inputs();
     return best_ ? explain(*best_) : Explanation();
   }
 
-  /// Requires that `find_rounded_inputs` found nothing.
+  /// Requires that `find_rounded_inputs` found nothing, and that the spare line is as it left it.
   [[nodiscard]] Explanation find_narrow_sums() noexcept {
     if (count_ == 0 || depth_ == 0) return {};
-    const bool is_bf16_first = facts_.input == DType::kBF16;
-    try_sums_in(is_bf16_first ? DType::kBF16 : DType::kF16);
-    try_sums_in(is_bf16_first ? DType::kF16 : DType::kBF16);
-    try_wide_sums();
+    loaded_ = nullptr;
+    const std::size_t all = count_;
+    try_sums();
+    if (has_rival_ && count_ < all) {
+      // Under a large bias the first samples may not tell two sums apart.
+      count_ = all;
+      best_.reset();
+      is_exact_ = has_rival_ = may_stop_early_ = false;
+      try_sums();
+    }
     if (!best_) return {};
     return has_rival_ ? Explanation(Cause::kUnknown, "") : explain(*best_);
   }
@@ -146,6 +98,8 @@ class ShortcutSearch {
   static constexpr double kUnexplained = 0.125;
   /// Those that any replay has to fit, however well it does.
   static constexpr std::size_t kFewSamples = 8;
+  /// With fewer terms to an element, sums in different orders often give the same.
+  static constexpr std::size_t kManyTerms = 32;
   /// Up to this many terms at a time, a narrow sum is an accumulator's and not one of parts.
   static constexpr std::size_t kLongestStep = 32;
 
@@ -161,6 +115,29 @@ class ShortcutSearch {
     return std::all_of(samples().begin(), samples().end(), [&](const SampledElement& sample) {
       return is_same(round_to_float(dtype, sample.got), sample.got);
     });
+  }
+
+  /// Whether the first results could be a value of this dtype, scaled and then biased.
+  [[nodiscard]] bool may_end_in(DType dtype) const noexcept {
+    const Precision& p = replay_.precision;
+    const double alpha = facts_.scalars.alpha;
+    const auto first = samples().first(std::min({count_, kFewSamples, replay_.wrong.size()}));
+    return std::all_of(first.begin(), first.end(), [&](const SampledElement& x) {
+      const double sum = round_to_float(dtype, (x.got - x.bias) / alpha);
+      // The scalars, the product, the bias and the result may each be rounded.
+      const double slack =
+          4 * std::max(p.output_unit, 0x1p-24) * (std::abs(x.got) + std::abs(x.bias)) + p.underflow;
+      return !is_finite(sum) || is_within(alpha * sum + x.bias - x.got, slack);
+    });
+  }
+
+  /// A replay must halve the worst error. One that moves its sum by at most `reach` may be unable
+  /// to.
+  [[nodiscard]] bool is_in_reach(double reach) const noexcept {
+    const SampledElement& worst = samples_[0];
+    return !is_finite(worst.error()) ||
+           !is_within(std::abs(facts_.scalars.alpha) * reach + 2 * replay_.tolerance(worst),
+                      worst.error() / 2);
   }
 
   /// How much nearer to an element a replay comes than the right value does.
@@ -216,41 +193,57 @@ class ShortcutSearch {
     return fit.bits;
   }
 
-  [[nodiscard]] double value_of(const Shortcut& shortcut,
-                                const SampledElement& sample) const noexcept {
-    const auto [a, b] = replay_.factors(replay_.block_of(sample), sample.row, sample.column);
-    if (shortcut.starts_from_bias) return shortcut.sum(a, b, sample.bias);
-    const double product = facts_.scalars.alpha * shortcut.sum(a, b, 0);
+  /// Few replays come far enough to need it.
+  [[nodiscard]] double least_bits() noexcept {
+    if (!least_bits_) least_bits_ = std::max(kLeastBits, bits_of_best_scale() + kLeadOverScale);
+    return *least_bits_;
+  }
+
+  /// Nearly all replays end at the first sample, so they share its running sums.
+  [[nodiscard]] const Factors& factors_of(const SampledElement& sample) noexcept {
+    if (std::exchange(loaded_, &sample) != &sample) factors_ = replay_.factors(sample);
+    const bool has_sums = &sample == samples_.data() && is_finite(sizes_.partials);
+    factors_.sums_before = has_sums ? replay_.spare_line() : nullptr;
+    return factors_;
+  }
+
+  [[nodiscard]] double value_of(const Shortcut& shortcut, const SampledElement& sample) noexcept {
+    if (shortcut.starts_from_bias) return shortcut.sum(factors_of(sample), sample.bias);
+    const double product = facts_.scalars.alpha * shortcut.sum(factors_of(sample), 0);
     if (!shortcut.total.flushes && !is_narrow_to_the_end_) return product + sample.bias;
     const Storage& store = shortcut.total.rounds() ? shortcut.total : shortcut.part;
     return store(store(product) + store(sample.bias));
   }
 
-  /// Whether the first rounding of inputs to fit needs no further samples, nor its rivals either.
-  /// Sums in different orders come too near each other for that.
-  [[nodiscard]] bool is_beyond_doubt(const Shortcut& x, const Fit& fit) const noexcept {
-    return !best_ && x.rounds_factors() && x.total.dtype == DType::kF64 && !x.total.flushes &&
-           fit.bits >= 2 * least_bits_ && fit.rest <= kUnexplained * kUnexplained * fit.errors;
+  /// Whether the first replay to fit needs no further samples, nor its rivals either. Sums in
+  /// different orders come so near each other that only an exact one of many terms will do.
+  [[nodiscard]] bool is_beyond_doubt(const Shortcut& x, const Fit& fit) noexcept {
+    const bool is_close = x.rounds_factors() && x.total.dtype == DType::kF64
+                              ? fit.rest <= kUnexplained * kUnexplained * fit.errors
+                              : fit.is_exact && sizes_.count >= kManyTerms;
+    return !best_ && !x.total.flushes && is_close && fit.bits >= 2 * least_bits();
   }
 
   /// A sum that is stuck or has overflowed may be the same everywhere, so an exact match of the
   /// plainest accumulator needs no more than `exact_bits`.
   void consider(const Shortcut& shortcut, double exact_bits = kLeastBits) noexcept {
     if (is_settled_ || (is_exact_ && best_ && has_parts(shortcut) == has_parts(*best_))) return;
+    const bool ends_in_total = shortcut.order != Order::kLanes || shortcut.part.rounds();
+    if (has_wide_results_ && shortcut.total.rounds() && ends_in_total) return;
     Fit fit;
     for (const SampledElement& sample : samples()) {
       fit.add(replay_.precision, sample, value_of(shortcut, sample));
       const double spare = &sample == samples_.data() ? 0 : 1;
       if (fit.rest > 2 * kUnexplained * fit.errors + spare || (is_exact_ && !fit.is_exact)) return;
       const auto tried = static_cast<std::size_t>(&sample - samples_.data()) + 1;
-      if (tried >= kFewSamples && is_beyond_doubt(shortcut, fit)) {
+      if (may_stop_early_ && tried >= kFewSamples && is_beyond_doubt(shortcut, fit)) {
         count_ = tried;
         break;
       }
     }
     is_settled_ = !best_ && fit.is_exact && exact_bits < kLeastBits && fit.bits >= exact_bits &&
                   (count_ < 4 || !is_finite(samples_[0].got));
-    if (!is_settled_ && (fit.rest > kUnexplained * fit.errors || fit.bits < least_bits_)) return;
+    if (!is_settled_ && (fit.rest > kUnexplained * fit.errors || fit.bits < least_bits())) return;
     const bool is_better = !best_ || fit.bits > best_bits_ + kLead || (fit.is_exact && !is_exact_);
     if (!is_better) {
       has_rival_ =
@@ -283,7 +276,9 @@ class ShortcutSearch {
 
   void try_rounded_inputs() noexcept {
     for (const int bits : {11, 8, 12, 16, 24, 10, 4}) {
-      if (bits >= input_bits()) continue;
+      // Each factor moves by up to a last place.
+      const double unit = power_of_two(1 - bits);
+      if (bits >= input_bits() || !is_in_reach(unit * (2 + unit) * sizes_.terms)) continue;
       for (const Direction direction : {Direction::kNearest, Direction::kTowardZero}) {
         const Storage cut = {.rounding = {bits, direction}};
         consider({.left = cut, .right = cut});
@@ -296,8 +291,15 @@ class ShortcutSearch {
         if (bits == 11 || bits == 8) consider({.left = cut, .right = cut});
       }
     }
-    if (input_bits() > 11)
+    if (input_bits() > 11 && is_in_reach(0x1p-9 * sizes_.terms + sizes_.below_f16))
       consider({.left = Storage::in(DType::kF16), .right = Storage::in(DType::kF16)});
+  }
+
+  void try_sums() noexcept {
+    const bool is_bf16_first = facts_.input == DType::kBF16;
+    try_sums_in(is_bf16_first ? DType::kBF16 : DType::kF16);
+    try_sums_in(is_bf16_first ? DType::kF16 : DType::kBF16);
+    try_wide_sums();
   }
 
   void try_sums_in(DType dtype) noexcept {
@@ -305,6 +307,7 @@ class ShortcutSearch {
     constexpr double kStuckBits = 5;
     const Storage narrow = Storage::in(dtype);
     is_narrow_to_the_end_ = facts_.output != dtype && holds_only(dtype);
+    has_wide_results_ = !is_narrow_to_the_end_ && !may_end_in(dtype);
     consider_with_either_bias({.total = narrow, .count = 1}, kStuckBits);
     consider({.part = narrow, .total = narrow, .count = 1});
     const auto try_parts = [&](Order order, std::size_t count) {
@@ -331,13 +334,14 @@ class ShortcutSearch {
     }
     const Storage truncating = Storage::in(dtype, Direction::kTowardZero);
     for (const std::size_t length : {1U, 8U, 16U}) consider({.total = truncating, .count = length});
-    is_narrow_to_the_end_ = false;
+    is_narrow_to_the_end_ = has_wide_results_ = false;
   }
 
   /// Sums in f32's range: truncated, flushed, or in place of f64.
   void try_wide_sums() noexcept {
     Storage cut = Storage::in(DType::kF32, Direction::kTowardZero);
-    consider({.total = cut, .count = 1});
+    // A last place of each partial sum, and as much again for the errors in those.
+    if (is_in_reach(0x1p-22 * sizes_.partials)) consider({.total = cut, .count = 1});
     if (is_fp8(facts_.input)) {
       cut.rounding.bits = Arithmetic::tensor_core_fp8().accumulator_bits;
       const auto run =
@@ -358,6 +362,7 @@ class ShortcutSearch {
     Storage factor = Storage::in(facts_.input);
     Storage sum = facts_.output == DType::kF64 ? Storage::in(DType::kF64) : single;
     factor.flushes = sum.flushes = true;
+    if (!is_in_reach(sizes_.subnormal + 2 * static_cast<double>(depth_) * sum.smallest)) return;
     consider({.left = factor, .right = factor, .total = sum, .count = 1});
     consider({.left = factor, .right = factor, .part = sum, .total = sum, .count = 1});
   }
@@ -414,13 +419,20 @@ class ShortcutSearch {
   std::size_t count_ = 0;
   std::optional<Shortcut> best_;
   double best_bits_ = 0;
-  double least_bits_ = 0;
+  std::optional<double> least_bits_;
+  /// Of the first sample.
+  TermSizes sizes_;
+  const SampledElement* loaded_ = nullptr;
+  Factors factors_;
   bool is_exact_ = false;
   /// An accumulator and a sum of parts fit equally well.
   bool has_rival_ = false;
   bool is_settled_ = false;
+  bool may_stop_early_ = true;
   /// The scaling and the bias are rounded like the sum.
   bool is_narrow_to_the_end_ = false;
+  /// They have more bits than the dtype that is being tried, so no sum ended in it.
+  bool has_wide_results_ = false;
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

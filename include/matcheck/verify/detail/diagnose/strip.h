@@ -3,15 +3,19 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "matcheck/core/config.h"
 #include "matcheck/core/detail/memory.h"
+#include "matcheck/core/detail/strict_math.h"
 
-namespace matcheck::detail {
+namespace matcheck::detail::inline MATCHECK_MODE {
 
 /// The right values of a few elements from each line of one product. Lines are rows or columns.
 struct Strip {
   static constexpr std::int64_t kWidth = 8;
 
   struct Value {
+    [[nodiscard]] double total() const noexcept { return opaque(product + bias); }
+
     /// After alpha and beta.
     double product;
     double bias;
@@ -43,4 +47,4 @@ struct Strips {
   Strip of_columns;
 };
 
-}  // namespace matcheck::detail
+}  // namespace matcheck::detail::inline MATCHECK_MODE

@@ -1,0 +1,202 @@
+#pragma once
+
+// One element as a kernel with less precision computes it.
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <span>
+
+#include "matcheck/core/config.h"
+#include "matcheck/core/detail/encode.h"
+#include "matcheck/verify/detail/confirm/rounding.h"
+
+namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// How a value is stored. The default keeps a double.
+struct Storage {
+  static Storage in(DType dtype, Direction direction = Direction::kNearest) noexcept {
+    const FloatFormat format = format_of(dtype);
+    return {{format.fraction_bits + 1, direction}, dtype, format.min_normal(), format.max_finite};
+  }
+
+  [[nodiscard]] bool rounds() const noexcept { return rounding.bits < 53; }
+
+  /// The same as a call, for a loop.
+  [[nodiscard]] auto for_loop() const noexcept {
+    return [ this, round = rounding.masks(), least = smallest, most = largest ](double value)
+        __attribute__((always_inline)) {
+      const double size = std::abs(value);
+      if (size >= least && size <= most) [[likely]]
+        return round(value);
+      return magnitude_bits(value) == 0 || (flushes && size < least) ? 0
+                                                                     : round_to_float(dtype, value);
+    };
+  }
+  [[nodiscard]] double operator()(double value) const noexcept { return for_loop()(value); }
+
+  Rounding rounding = {};
+  /// Its range of normal numbers.
+  DType dtype = DType::kF64;
+  double smallest = 0;
+  double largest = format_of(DType::kF64).max_finite;
+  bool flushes = false;
+};
+
+/// A row of A and a column of B.
+struct Factors {
+  [[nodiscard]] std::size_t size() const noexcept { return a.size(); }
+  [[nodiscard]] Factors part(std::size_t first, std::size_t length) const noexcept {
+    length = std::min(length, size() - first);
+    return {a.subspan(first, length), b.subspan(first, length),
+            sums_before == nullptr ? nullptr : sums_before + first};
+  }
+
+  /// Of `term(a, b)`, in as many partial sums as keep a processor's vector units busy.
+  template <class Term>
+  [[nodiscard]] double sum_of(const Term& term) const noexcept {
+    constexpr std::size_t kWays = 8;
+    std::array<double, kWays> sums = {};
+    std::size_t k = 0;
+    for (; k + kWays <= size(); k += kWays) {
+#pragma GCC unroll 4
+      for (std::size_t way = 0; way < kWays; ++way) sums[way] += term(a[k + way], b[k + way]);
+    }
+    double sum = std::reduce(sums.begin(), sums.end());
+    for (; k < size(); ++k) sum += term(a[k], b[k]);
+    return sum;
+  }
+  [[nodiscard]] double sum() const noexcept {
+    return sums_before == nullptr ? sum_of(std::multiplies()) : sums_before[size()] - *sums_before;
+  }
+
+  std::span<const double> a;
+  std::span<const double> b;
+  /// If set, the running sum before each term and after the last, which many replays can share.
+  const double* sums_before = nullptr;
+};
+
+struct Shortcut {
+  enum class Order : std::uint8_t {
+    /// Runs of `count` terms are summed exactly, stored as parts and added to the total.
+    kRuns,
+    /// The same from the last term on, with runs of one.
+    kReversed,
+    /// `count` runs, of which the first are one term longer.
+    kEvenRuns,
+    /// Terms are dealt in turn onto `count` totals, which are then added.
+    kLanes,
+    /// A tensor core: `count` terms and the total are cut at the last place of the largest.
+    kAligned,
+  };
+
+  /// Before alpha. The sum begins at `start`.
+  [[nodiscard]] double sum(const Factors& x, double start) const noexcept {
+    if (promoted_every == 0) return sum_in_order(x, start);
+    for (std::size_t first = 0; first < x.size(); first += promoted_every)
+      start += sum_in_order(x.part(first, promoted_every), 0);
+    return start;
+  }
+
+  [[nodiscard]] bool rounds_factors() const noexcept { return left.rounds() || right.rounds(); }
+
+  Storage left = {};
+  Storage right = {};
+  Storage part = {};
+  Storage total = {};
+  Order order = Order::kRuns;
+  std::size_t count = SIZE_MAX / 2;
+  /// If not 0, the total moves to a wide one after this many terms.
+  std::size_t promoted_every = 0;
+  bool starts_from_bias = false;
+
+ private:
+  static constexpr std::size_t kMostLanes = 32;
+
+  [[nodiscard]] double sum_of_rounded(const Factors& x) const noexcept {
+    const auto sum_with = [&](const auto& of_a, const auto& of_b) {
+      return x.sum_of([&](double a, double b) { return of_a(a) * of_b(b); });
+    };
+    return left.dtype == DType::kF64 && right.dtype == DType::kF64
+               ? sum_with(left.rounding.masks(), right.rounding.masks())
+               : sum_with(left.for_loop(), right.for_loop());
+  }
+
+  [[nodiscard]] double sum_in_order(const Factors& x, double sum) const noexcept {
+    if (order == Order::kLanes) return sum_in_lanes(x, sum);
+    if (order == Order::kReversed || (order == Order::kRuns && count == 1))
+      return sum_one_by_one(x, sum);
+    const std::size_t depth = x.size();
+    if (order == Order::kAligned) {
+      for (std::size_t k = 0; k < depth; k += count) sum = add_aligned(x.part(k, count), sum);
+      return sum;
+    }
+    const auto as_part = part.for_loop();
+    const auto as_total = total.for_loop();
+    for (std::size_t index = 0, k = 0; k < depth; ++index) {
+      const std::size_t length =
+          order == Order::kRuns ? count : depth / count + (index < depth % count ? 1 : 0);
+      const Factors run = x.part(k, length);
+      const double exact = rounds_factors() ? sum_of_rounded(run) : run.sum();
+      sum += part.rounds() ? as_part(exact) : exact;
+      if (total.rounds()) sum = as_total(sum);
+      k += length;
+    }
+    return sum;
+  }
+
+  [[nodiscard]] double sum_one_by_one(const Factors& x, double sum) const noexcept {
+    const auto sum_of = [&](const auto& term) {
+      const auto as_total = total.for_loop();
+      double result = sum;
+      for (std::size_t step = 0; step < x.size(); ++step) {
+        const std::size_t k = order == Order::kReversed ? x.size() - 1 - step : step;
+        result = as_total(result + term(x.a[k], x.b[k]));
+      }
+      return result;
+    };
+    if (!rounds_factors() && !part.rounds()) return sum_of(std::multiplies());
+    const auto as_part = part.for_loop();
+    if (!rounds_factors()) return sum_of([&](double a, double b) { return as_part(a * b); });
+    const auto of_a = left.for_loop();
+    const auto of_b = right.for_loop();
+    return sum_of([&](double a, double b) { return as_part(of_a(a) * of_b(b)); });
+  }
+
+  [[nodiscard]] double sum_in_lanes(const Factors& x, double sum) const noexcept {
+    const auto as_total = total.for_loop();
+    std::array<double, kMostLanes> lanes = {};
+    for (std::size_t first = 0; first < x.size(); first += count) {
+      const Factors run = x.part(first, count);
+      for (std::size_t lane = 0; lane < run.size(); ++lane)
+        lanes[lane] = as_total(lanes[lane] + run.a[lane] * run.b[lane]);
+    }
+    for (std::size_t lane = 0; lane < count; ++lane) sum = part(sum + lanes[lane]);
+    return sum;
+  }
+
+  /// A product's exponent is the sum of its factors', as if their fractions were 1.
+  [[nodiscard]] double add_aligned(const Factors& x, double sum) const noexcept {
+    const std::span<const double> a = x.a;
+    const std::span<const double> b = x.b;
+    const Rounding leading_bit = {1, Direction::kTowardZero};
+    double largest = std::abs(leading_bit(sum));
+    for (std::size_t k = 0; k < a.size(); ++k)
+      largest = std::max(largest, std::abs(leading_bit(a[k]) * leading_bit(b[k])));
+    const double per_place = power_of_two(total.rounding.bits - 1) / largest;
+    if (largest == 0 || !is_finite(largest) || !is_finite(per_place)) return sum;
+    const auto places = [&](double value) {
+      return is_finite(value) ? static_cast<std::int64_t>(value * per_place) : 0;
+    };
+    std::int64_t all = places(sum);
+    for (std::size_t k = 0; k < a.size(); ++k) all += places(a[k] * b[k]);
+    return total(static_cast<double>(all) / per_place);
+  }
+};
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE
