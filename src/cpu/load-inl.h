@@ -19,6 +19,7 @@
 
 #include "matcheck/backend/detail/jobs.h"
 #include "matcheck/core/detail/float_format.h"
+#include "matcheck/core/detail/prefetch.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace matcheck::detail::HWY_NAMESPACE {
@@ -112,15 +113,10 @@ struct AdjacentLoader {
   HWY_INLINE Vector<T> operator()(const std::byte* line) const {
     return load_adjacent<kType>(Tag<T>(), line + offset_bytes);
   }
-  /// Asks for the memory `steps * step_bytes` past this load. That may lie outside the tensor, or
-  /// wrap, so the address is computed as an unsigned number.
+  /// Asks for the memory `steps * step_bytes` past this load.
   HWY_INLINE void prefetch(const std::byte* line, std::int64_t step_bytes,
                            std::int64_t steps = 1) const {
-    const std::uintptr_t address =
-        reinterpret_cast<std::uintptr_t>(line + offset_bytes) +
-        static_cast<std::uintptr_t>(step_bytes) * static_cast<std::uintptr_t>(steps);
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    __builtin_prefetch(reinterpret_cast<const void*>(address));
+    prefetch_ahead(line + offset_bytes, step_bytes, steps);
   }
 
   std::int64_t offset_bytes;

@@ -16,6 +16,7 @@
 #include <cstring>
 
 #include "matcheck/core/config.h"
+#include "matcheck/core/detail/prefetch.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
 
@@ -84,14 +85,12 @@ template <bool kHasNibbles>
 }
 
 /// Asks for kBlocks blocks of floats that lie `ahead` blocks on, perhaps outside the tensor.
-template <std::uintptr_t kBlocks>
-void prefetch(const float* block, std::int64_t ahead) noexcept {
-  constexpr std::uintptr_t kBytes = kGgmlBlock * sizeof(float);
-  const std::uintptr_t first =
-      reinterpret_cast<std::uintptr_t>(block) + static_cast<std::uintptr_t>(ahead) * kBytes;
+template <std::int64_t kBlocks>
+[[gnu::always_inline]] inline void prefetch(const float* block, std::int64_t ahead) noexcept {
+  constexpr std::int64_t kBytes = kGgmlBlock * sizeof(float);
 #pragma GCC unroll 8
-  for (std::uintptr_t offset = 0; offset < kBlocks * kBytes; offset += 64)
-    __builtin_prefetch(reinterpret_cast<const void*>(first + offset));  // NOLINT(*-no-int-to-ptr)
+  for (std::int64_t offset = 0; offset < kBlocks * kBytes; offset += 64)
+    prefetch_ahead(block, ahead * kBytes + offset);
 }
 
 /// The largest size in each of four blocks, in both halves.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <deque>
@@ -17,6 +18,7 @@
 #include <vector>
 
 #include "matcheck/adapters/detail/ggml_file.h"
+#include "matcheck/core/detail/prefetch.h"
 #include "matcheck/runtime/monitor.h"
 // In a header-only build these two must come after it.
 #include "matcheck/runtime/detail/monitor_access.h"
@@ -28,7 +30,9 @@ using GgufFiles = std::vector<std::shared_ptr<const GgufFile>>;
 
 inline void prefetch(const void* first, std::size_t bytes) noexcept {
   for (std::size_t offset = 0; first != nullptr && offset < bytes; offset += kAlignment)
-    __builtin_prefetch(static_cast<const std::byte*>(first) + offset, 0, 2);
+    prefetch_ahead<Cache::kSecond>(first, static_cast<std::int64_t>(offset));
+  // GCC drops the calls of a function that only prefetches.
+  asm volatile("");
 }
 
 /// One matrix of a left factor.
@@ -39,16 +43,16 @@ struct GgmlSlice {
   std::array<bool, 2> was_raw = {};
 };
 
-/// The nodes that share a tensor of weights, or else a name.
-struct GgmlStack {
+/// The nodes that share a tensor of weights, or else a name. A skipped one reads one cache line.
+struct alignas(kAlignment) GgmlStack {
   /// It is sampled, and counts the work. A single matrix has no other.
   Layer layer = {};
-  std::string name;
   /// The weights, in memory or in a file; null for a factor that is computed.
   std::unique_ptr<const ggml_tensor> plain;
-  std::shared_ptr<const GgufFile> file;
   /// Why these weights cannot be checked; empty if they can.
   std::string obstacle;
+  std::shared_ptr<const GgufFile> file;
+  std::string name;
   std::vector<GgmlSlice> slices;
   /// What a check of a single matrix reads first. It can be on its way while the kernel runs.
   std::array<std::span<const std::byte>, 4> first_reads = {};
@@ -74,21 +78,24 @@ class GgmlLayers {
     if (!is_constant(weights)) return of_name(node.name);
     // Each token drives everything out of the caches, and uses its weights in the same order.
     Entry* entry = last_ != nullptr ? last_->next : nullptr;
-    if (entry == nullptr || entry->address != &weights || entry->tensor.data != weights.data ||
+    if (entry == nullptr || entry->address != &weights || entry->data != weights.data ||
         !has_same_layout(entry->tensor, weights)) {
       entry = &entry_of(weights);
       entry->address = &weights;
-      if (last_ != nullptr) last_->next = entry;
-      if (last_ != nullptr) last_->next_stack = entry->stack;
+      if (last_ != nullptr) last_->precede(*entry);
     }
     last_ = entry;
-    prefetch(entry->next, sizeof(Entry));
-    prefetch(entry->next_stack, sizeof(GgmlStack));
+    entry->prefetch_next();
     return entry->stack != nullptr ? *entry->stack : of_name(node.name);
   }
 
   GgmlStack& of_name(std::string_view name, const LayerOptions& options = {}) {
-    if (const auto known = by_name_.find(name); known != by_name_.end()) return *known->second;
+    if (last_ != nullptr && last_->next_named != nullptr && last_->next_named->first == name)
+      return *last_->next_named->second;
+    if (const auto known = by_name_.find(name); known != by_name_.end()) {
+      if (last_ != nullptr) last_->next_named = &*known;
+      return *known->second;
+    }
     GgmlStack& stack = new_stack(name, 1);
     stack.slices[0].layer = stack.layer;
     if (const Status status = MonitorAccess::configure(monitor_, stack.layer, options);
@@ -130,14 +137,37 @@ class GgmlLayers {
   std::function<GgufFiles(const ggml_tensor&)> files_of;
 
  private:
-  struct Entry {
+  using NamedStacks = std::map<std::string, GgmlStack*, std::less<>>;
+
+  /// What each node reads comes first, and ends with the tensor's layout.
+  struct alignas(kAlignment) Entry {
+    Entry(GgmlStack* its_stack, const ggml_tensor& weights) noexcept
+        : stack(its_stack), data(weights.data), tensor(weights) {}
+
+    void precede(Entry& other) noexcept {
+      next = &other;
+      next_weights = other.address;
+      next_stack = other.stack;
+      next_layer = other.stack != nullptr ? other.stack->layer.detail_state : nullptr;
+    }
+    void prefetch_next() const noexcept {
+      prefetch(next, offsetof(Entry, tensor) + offsetof(ggml_tensor, op));
+      prefetch(next_weights, offsetof(ggml_tensor, name));
+      prefetch(next_stack, kAlignment);
+      prefetch(next_layer, kAlignment);
+    }
+
     /// Null if the tensor does not count as weights.
     GgmlStack* stack;
-    ggml_tensor tensor;
+    const void* data;
     /// Where the tensor was last seen, and what came after it.
     const ggml_tensor* address = nullptr;
     Entry* next = nullptr;
-    GgmlStack* next_stack = nullptr;
+    const ggml_tensor* next_weights = nullptr;
+    const GgmlStack* next_stack = nullptr;
+    const LayerState* next_layer = nullptr;
+    const NamedStacks::value_type* next_named = nullptr;
+    ggml_tensor tensor;
   };
 
   MATCHECK_RARE bool prepare(GgmlStack& stack, GgmlSlice& slice, std::int64_t index) {
@@ -196,7 +226,7 @@ class GgmlLayers {
       if (keeps_values(weights) && !is_on_host(weights))
         stack->obstacle += ", or the model's GGUF file";
     }
-    return by_address_.emplace(weights.data, Entry{stack, weights})->second;
+    return by_address_.emplace(weights.data, Entry(stack, weights))->second;
   }
 
   GgmlStack* from_file(const ggml_tensor& weights) {
@@ -226,7 +256,7 @@ class GgmlLayers {
   Entry* last_ = nullptr;
   std::deque<GgmlStack> stacks_;
   std::unordered_multimap<const void*, Entry> by_address_;
-  std::map<std::string, GgmlStack*, std::less<>> by_name_;
+  NamedStacks by_name_;
   std::set<std::string> names_;
 };
 

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "matcheck/backend/detail/matrix.h"
+#include "matcheck/core/detail/prefetch.h"
 
 namespace matcheck::detail {
 
@@ -66,9 +67,7 @@ void copy_numbers(const std::byte* numbers, std::int64_t step, std::int64_t coun
   std::int64_t index = 0;
   for (; step == kNumberBytes && index + kLine <= count; index += kLine) {
     const std::int64_t first = index * kNumberBytes;
-    const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(numbers + first) + 2048;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the tensor.
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead));
+    prefetch_ahead(numbers + first, 2048);
 #pragma GCC unroll 4
     for (std::int64_t done = 0; done < 64; done += 16)
       copy_vector<Bits, kSwaps, 16>(numbers + first + done, sign, parts + first + done);

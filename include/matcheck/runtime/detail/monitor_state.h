@@ -44,20 +44,23 @@ struct alignas(kAlignment) LayerState {
     return without_check + (erred >= sampled ? rest : erred * (rest / sampled));
   }
 
+  /// A call that is skipped touches only these, which share a cache line.
   const MonitorState* monitor;
+  std::atomic<std::uint64_t> calls = 0;
+  /// When the budget next allows a check.
+  std::atomic<double> due = std::numeric_limits<double>::lowest();
+  std::atomic<std::int64_t> skipped = 0;
+  /// The multiply-adds of all calls.
+  std::atomic<double> work = 0;
+
   const std::string name;
   /// Empty for a layer without weights.
   std::vector<PreparedWeights> probes;
   /// The Monitor's, unless an integration has set the layer's own.
   VerifyOptions options;
 
-  std::atomic<std::uint64_t> calls = 0;
   std::atomic<std::uint64_t> turns = 0;
-  /// When the budget next allows a check.
-  std::atomic<double> due = std::numeric_limits<double>::lowest();
-
   std::atomic<std::int64_t> checked = 0;
-  std::atomic<std::int64_t> skipped = 0;
   std::atomic<std::int64_t> failed = 0;
   std::atomic<std::int64_t> inconclusive = 0;
   std::atomic<double> worst_margin = 1;
@@ -65,8 +68,7 @@ struct alignas(kAlignment) LayerState {
   std::atomic<std::int64_t> unchecked = 0;
   std::atomic<std::int64_t> dropped_rows = 0;
   std::atomic<double> seconds = 0;
-  /// Multiply-adds: all, those that came with a reason, and those of the sampled calls.
-  std::atomic<double> work = 0;
+  /// Multiply-adds that came with a reason, and those of the sampled calls.
   std::atomic<double> work_without_check = 0;
   std::atomic<double> sampled_work = 0;
   /// Spares a reason that is repeated the lock.
