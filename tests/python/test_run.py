@@ -195,6 +195,22 @@ def test_numpy_raises_no_alarm_and_gets_the_same_bits(run, is_wheel):
     assert result.stdout == subprocess.check_output([sys.executable, "-c", script], text=True)
 
 
+def test_large_outputs_in_place_are_saved_whole(run):
+    script = """if True:
+        import ctypes, numpy as np
+        ctypes.CDLL("libopenblas.so.0", ctypes.RTLD_GLOBAL)
+        gemm, random = ctypes.CDLL(None).cblas_sgemm, np.random.default_rng(1)
+        for m, n in (603, 517), (3, 100_001), (50_001, 7), (1030, 1024):
+            for layout, lead in (101, n + 5), (102, m + 5):
+                a, b, c = (random.standard_normal((m + 5) * (n + 5), "f") for _ in "abc")
+                lda, ldb = (2, n) if layout == 101 else (m, 2)
+                one, half = ctypes.c_float(1), ctypes.c_float(0.5)
+                operands = a.ctypes, lda, b.ctypes, ldb, half, c.ctypes, lead
+                gemm(layout, 111, 111, m, n, 2, one, *operands)"""
+    _, summary = run(sys.executable, "-c", script)
+    assert counts(summary) == [8, 0, 0, 0]
+
+
 def test_the_program_keeps_its_arguments_descriptors_and_signal_settings(run):
     script = 'cat; printf "[%s]" "$@" "$LD_PRELOAD"; grep "^Sig[BI]" /proc/self/status; ls /dev/fd'
     program = ["sh", "-c", script, "sh", "--json", "--", "a b"]

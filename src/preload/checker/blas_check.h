@@ -2,18 +2,19 @@
 
 // Checks the BLAS calls of one thread.
 
+#include <algorithm>
 #include <array>
 #include <cfenv>
 #include <chrono>
-#include <cstdlib>
-#include <memory>
 #include <new>
+#include <optional>
 #include <string>
 
 #include "matcheck/adapters/detail/taken_call.h"
 #include "matcheck/core/detail/float_environment.h"
 #include "preload/checker/complex_scalars.h"
 #include "preload/checker/records.h"
+#include "preload/checker/saved_matrix.h"
 #include "preload/checker/settings.h"
 
 namespace matcheck::preload {
@@ -51,15 +52,11 @@ class BlasCheck {
     } catch (const std::bad_alloc&) {
       leave_out(kNoMemory);
     }
-    if (saved_bytes_ > kMostKeptBytes) {
-      saved_.reset();
-      saved_bytes_ = 0;
-    }
+    saved_.release();
   }
 
  private:
   static constexpr std::string_view kNoMemory = "no memory for a copy of the operands";
-  static constexpr std::size_t kMostKeptBytes = std::size_t{64} << 20U;
 
   struct Routine {
     Layer layer = {};
@@ -83,30 +80,20 @@ class BlasCheck {
 
   /// `expect` would need no copy, but could not confirm a suspect.
   bool save_output() noexcept {
-    const BlasMatrix& c = product_.c;
-    const bool is_by_columns = c.row_stride == 1 && c.rows > 1;
-    const BlasMatrix lines = is_by_columns ? c.transposed() : c;
-    const auto size = static_cast<std::size_t>(size_bytes(c.dtype));
-    const auto bytes = static_cast<std::size_t>(c.rows * c.columns) * size;
-    if (bytes > saved_bytes_) {
-      saved_.reset(static_cast<std::byte*>(std::malloc(bytes)));
-      saved_bytes_ = saved_ ? bytes : 0;
-      if (!saved_) return false;
-    }
-    const std::int64_t run = lines.column_stride == 1 ? lines.columns : 1;
-    std::byte* next = saved_.get();
-    for (std::int64_t line = 0; line < lines.rows; ++line) {
-      for (std::int64_t first = 0; first < lines.columns; first += run)
-        next = std::copy_n(lines.at(line, first), static_cast<std::size_t>(run) * size, next);
-    }
-    before_ = {saved_.get(), c.dtype, lines.rows, lines.columns, lines.columns, 1};
-    if (is_by_columns) before_ = before_.transposed();
-    return true;
+    const std::optional<BlasMatrix> copy = saved_.save(product_.c);
+    if (copy) before_ = *copy;
+    return copy.has_value();
   }
 
   Report judge() {
-    detail::TakenCall call(monitor_, routine_->layer, routine_->layer, context_);
     const BlasProduct& p = product_;
+    // The product may be read turned.
+    const int groups =
+        detail::MonitorAccess::groups_for(monitor_, std::max(p.c.rows, p.c.columns), p.c.dtype);
+    const Status status =
+        detail::MonitorAccess::configure(monitor_, routine_->layer, {.groups = groups});
+    if (!status.ok()) return {.status = status};
+    detail::TakenCall call(monitor_, routine_->layer, routine_->layer, context_);
     if (p.alpha.imag() != 0 || p.beta.imag() != 0) {
       return p.c.dtype == DType::kComplex64 ? judge_complex<float>(call)
                                             : judge_complex<double>(call);
@@ -197,8 +184,7 @@ class BlasCheck {
   bool is_taken_ = false;
   Arithmetic arithmetic_;
   BlasMatrix before_;
-  std::unique_ptr<std::byte, void (*)(void*)> saved_{nullptr, std::free};
-  std::size_t saved_bytes_ = 0;
+  SavedMatrix saved_;
 };
 
 }  // namespace matcheck::preload
