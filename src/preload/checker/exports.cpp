@@ -40,7 +40,7 @@ std::string why_nothing_was_checked(const Run& run, const MonitorTotals& totals)
            "another architecture";
   }
   return "the program called no gemm or gemv of a shared BLAS, and ran no model through a shared "
-         "ggml; a statically linked one cannot be seen";
+         "ggml; a statically linked one cannot be seen, nor a child with a cleared environment";
 }
 
 std::string summary_of(const Run& run, const std::vector<LayerCounters>& layers,

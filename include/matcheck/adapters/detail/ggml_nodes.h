@@ -66,11 +66,13 @@ class GgmlNodes {
     }
     asked_ = nullptr;
     node_ = &node;
-    if (taken_ != nullptr) {
-      if (node.op == GGML_OP_MUL_MAT) check_broadcast();
-      if (node.op == GGML_OP_MUL_MAT_ID) check_routed();
-      if (node.op == GGML_OP_FLASH_ATTN_EXT) check_attention();
-    }
+    if (taken_ == nullptr) return !is_stopped;
+    // A callback may forget the stack, but layers last.
+    LayerState& layer = *taken_->layer.detail_state;
+    if (node.op == GGML_OP_MUL_MAT) check_broadcast();
+    if (node.op == GGML_OP_MUL_MAT_ID) check_routed();
+    if (node.op == GGML_OP_FLASH_ATTN_EXT) check_attention();
+    layer.monitor->postpone(layer, kSplitSeconds);
     return !is_stopped;
   }
 
@@ -86,6 +88,9 @@ class GgmlNodes {
   GgmlLayers layers = {monitor, context};
 
  private:
+  /// What ggml spends on a split of its graph: 241 of them add 0.4 to 0.7 ms to a token on a Xeon.
+  static constexpr double kSplitSeconds = 2e-6;
+
   /// ggml multiplies quantised weights in integers.
   static ContextOptions sparing_clock(ContextOptions options) noexcept {
     if (options.cpu_backend == CpuBackend::kFastest) options.cpu_backend = kSparesClock;
