@@ -523,10 +523,16 @@ def test_files_that_cannot_be_read_say_why():
         "script.pt": "TorchScript",
         "e5m2.npy": "save it as uint8",
         "pointer.safetensors": "truncated or damaged",
-        "twice.npy": "136 bytes follow its array",
+        "twice.npy": "a second array follows",
     }.items():
         code, _, error = run(f"compare {name} {name}")
         assert code == 2 and words in error, error
+
+
+def test_padding_after_an_array_is_ignored():
+    np.save("plain.npy", np.arange(5.0))
+    Path("padded.npy").write_bytes(Path("plain.npy").read_bytes().ljust(512, b"\0"))
+    assert run("compare padded.npy plain.npy")[0] == 0
 
 
 @pytest.mark.parametrize(

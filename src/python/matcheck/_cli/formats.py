@@ -61,8 +61,10 @@ def read_npy(path: Path, raw_dtype: str | None) -> Entries:
     def load() -> Array:
         array = np.lib.format.open_memmap(path, mode="r")
         # As when np.save is called twice on an open file: the second array would go unchecked.
-        if rest := path.stat().st_size - array.offset - array.nbytes:
-            raise ValueError(f"{rest} bytes follow its array; expected one array, or an .npz")
+        magic = np.lib.format.MAGIC_PREFIX
+        rest = np.fromfile(path, np.uint8, len(magic), offset=array.offset + array.nbytes)
+        if rest.tobytes() == magic:
+            raise ValueError("a second array follows its first; expected one, or an .npz")
         return _from_numpy(array, raw_dtype)
 
     return {UNNAMED: load}
