@@ -1,8 +1,8 @@
 #pragma once
 
-// Replays undeclared shortcuts: rounded inputs, a narrow accumulator and a sum
-// of rounded parts. Their errors are too small to tell by tolerance, so replays compete: the one
-// that comes closest must explain nearly all of the error.
+// Replays undeclared shortcuts: rounded inputs, a narrow accumulator and a sum of rounded parts.
+// Their errors are too small to tell by tolerance, so replays compete: the one that comes closest
+// must explain nearly all of the error.
 
 #include <algorithm>
 #include <array>
