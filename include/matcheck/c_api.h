@@ -371,7 +371,8 @@ matcheck_verdict matcheck_verify(const matcheck_operation* operation, const matc
                                  matcheck_report* report);
 
 /* Verifies a plain product or attention as above and, if it fails, looks for the cause by replaying
- * mistakes. Without a failure, or for another operation, the diagnosis is empty. */
+ * mistakes. The verdict is that of matcheck_verify. The diagnosis is empty without a failure, or if
+ * none can be made, as for another operation or with detached weights. */
 matcheck_verdict matcheck_diagnose(const matcheck_operation* operation,
                                    const matcheck_tensor* output, const matcheck_options* options,
                                    matcheck_context* context, matcheck_diagnosis* diagnosis,
@@ -404,7 +405,8 @@ matcheck_verdict matcheck_monitor_create(const matcheck_monitor_options* options
 void matcheck_monitor_destroy(matcheck_monitor* monitor);
 
 /* Prepares the operation's `b` as the layer's weights, which it borrows; `a` may be null. With
- * attention or a null operation the layer has none. On an error `*layer` is null. */
+ * attention, a batch of matrices for `b` or a null operation the layer has none. On an error
+ * `*layer` is null. */
 matcheck_verdict matcheck_monitor_add(matcheck_monitor* monitor, const char* name,
                                       const matcheck_operation* operation,
                                       matcheck_context* context, matcheck_layer** layer,

@@ -29,6 +29,8 @@ inline std::string in_terms_of_c(std::string_view text) {
       Term{"successful add", "successful matcheck_monitor_add"},
       Term{"poll more", "call matcheck_monitor_poll more"},
       Term{"expect()", "matcheck_expect"},
+      Term{"expect:", "matcheck_expect:"},
+      Term{"parse_arithmetic:", "arithmetic:"},
       Term{"quantized()", "a matcheck_quantization"},
       Term{"Depth::kExhaustive", "the option exhaustive"},
       Term{"depth is kExhaustive", "exhaustive is set"},

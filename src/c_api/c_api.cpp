@@ -122,8 +122,7 @@ matcheck_verdict matcheck_diagnose(const matcheck_operation* operation,
   if (result.verdict != mc::Verdict::kFail) return answer(result, report);
   const mc::Diagnosis found = diagnose(result, product, c, borrowed.get());
   if (found.status.ok()) enter(found, *diagnosis);
-  const bool has_answer = found.status.ok() || found.status.code() == mc::StatusCode::kUnsupported;
-  return has_answer ? answer(result, report) : answer(found.status, report);
+  return answer(result, report);
 }
 
 matcheck_verdict matcheck_expect(const matcheck_operation* operation,

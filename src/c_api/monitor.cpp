@@ -2,9 +2,12 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "c_api/answers.h"
 #include "c_api/arguments.h"
+#include "matcheck/runtime/detail/json.h"
+#include "matcheck/runtime/detail/monitor_access.h"
 #include "matcheck/runtime/detail/monitor_state.h"
 
 namespace matcheck::detail {
@@ -60,6 +63,18 @@ std::int32_t outcome_of(const Inspection& inspection, matcheck_report* report) n
   return outcome;
 }
 
+/// A call that C's structs fail to describe is an error like any other, to count and to announce.
+std::int32_t refuse(Monitor& monitor, Layer layer, const Status& status, matcheck_report* report) {
+  Inspection inspection = {.skipped = false, .report = {.status = status}};
+  LayerState* const state = layer.detail_state;
+  if (state != nullptr && monitor.find(state->name).detail_state == state) {
+    inspection.layer = state->name;
+    MonitorAccess::count(monitor, layer, inspection.report);
+  }
+  if (monitor.options().on_error) monitor.options().on_error(inspection);
+  return answer(status, report);
+}
+
 std::size_t copy_text(const std::string& text, char* buffer, std::size_t size) noexcept {
   if (buffer != nullptr && size > 0) buffer[text.copy(buffer, size - 1)] = '\0';
   return text.size();
@@ -73,6 +88,7 @@ using mc::detail::answer;
 using mc::detail::BorrowedContext;
 using mc::detail::CArguments;
 using mc::detail::layer_of;
+using mc::detail::refuse;
 
 matcheck_verdict matcheck_monitor_create(const matcheck_monitor_options* options,
                                          matcheck_monitor** monitor, matcheck_report* report) {
@@ -108,6 +124,11 @@ matcheck_verdict matcheck_monitor_add(matcheck_monitor* monitor, const char* nam
     // Only a bias that all rows share tells anything about the layer.
     if (bias && bias->shape.rank() != 1) bias.reset();
     MATCHECK_TRY(arguments.status());
+    // A batch of matrices would be prepared as experts, which these operations do not take.
+    const bool takes_batch = kind == mc::OperationKind::kBmm ||
+                             kind == mc::OperationKind::kBaddbmm ||
+                             kind == mc::OperationKind::kMatmul;
+    if (takes_batch && x.b->rank > 2) return own.add(name);
     BorrowedContext borrowed(context);
     return kind == mc::OperationKind::kConvolution
                ? own.add_convolution(name, weights, layout, borrowed.get(), bias)
@@ -126,18 +147,18 @@ int32_t matcheck_monitor_check(matcheck_monitor* monitor, matcheck_layer* layer,
                                void (*rerun)(void* state), void* state, matcheck_context* context,
                                matcheck_report* report) {
   CArguments arguments("matcheck_monitor_check");
-  if (!arguments.is_given("monitor", monitor) || !arguments.is_given("layer", layer))
-    return answer(arguments.status(), report);
+  if (!arguments.is_given("monitor", monitor)) return answer(arguments.status(), report);
+  mc::Monitor& own = *monitor->monitor;
+  if (!arguments.is_given("layer", layer)) return refuse(own, {}, arguments.status(), report);
   const std::vector<mc::PreparedWeights>& probes = layer_of(layer).detail_state->probes;
   const mc::Operation product =
       arguments.operation(operation, probes.empty() ? nullptr : probes.data());
   const mc::TensorView c = arguments.tensor("output", output);
-  if (!arguments.status().ok()) return answer(arguments.status(), report);
+  if (!arguments.status().ok()) return refuse(own, layer_of(layer), arguments.status(), report);
   std::function<void()> again;
   if (rerun != nullptr) again = [=] { rerun(state); };
   return mc::detail::outcome_of(
-      monitor->monitor->check(layer_of(layer), product, c, BorrowedContext(context).get(), again),
-      report);
+      own.check(layer_of(layer), product, c, BorrowedContext(context).get(), again), report);
 }
 
 int32_t matcheck_monitor_enqueue(matcheck_monitor* monitor, matcheck_layer* layer,
@@ -148,11 +169,11 @@ int32_t matcheck_monitor_enqueue(matcheck_monitor* monitor, matcheck_layer* laye
   const mc::Operand a = arguments.operand("input", input);
   const std::optional<mc::TensorView> added = arguments.optional_tensor("bias", bias);
   const mc::TensorView c = arguments.tensor("output", output);
-  if (!arguments.is_given("monitor", monitor) || !arguments.status().ok())
-    return answer(arguments.status(), report);
+  if (!arguments.is_given("monitor", monitor)) return answer(arguments.status(), report);
+  mc::Monitor& own = *monitor->monitor;
+  if (!arguments.status().ok()) return refuse(own, layer_of(layer), arguments.status(), report);
   return mc::detail::outcome_of(
-      monitor->monitor->enqueue(layer_of(layer), a, c, BorrowedContext(context).get(), added),
-      report);
+      own.enqueue(layer_of(layer), a, c, BorrowedContext(context).get(), added), report);
 }
 
 matcheck_verdict matcheck_monitor_submit(matcheck_monitor* monitor, matcheck_context* context,
@@ -196,7 +217,11 @@ matcheck_verdict matcheck_monitor_totals(const matcheck_monitor* monitor, matche
 }
 
 size_t matcheck_monitor_to_json(const matcheck_monitor* monitor, char* buffer, size_t size) {
-  return mc::detail::copy_text(monitor != nullptr ? monitor->monitor->to_json() : "", buffer, size);
+  if (monitor == nullptr) return mc::detail::copy_text("", buffer, size);
+  std::vector<mc::LayerCounters> layers = monitor->monitor->counters();
+  for (mc::LayerCounters& layer : layers)
+    layer.last_error = mc::detail::in_terms_of_c(layer.last_error);
+  return mc::detail::copy_text(mc::detail::json_text(layers), buffer, size);
 }
 
 size_t matcheck_monitor_to_prometheus(const matcheck_monitor* monitor, char* buffer, size_t size) {

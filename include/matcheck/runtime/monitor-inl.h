@@ -357,23 +357,7 @@ MATCHECK_API std::vector<LayerCounters> Monitor::counters() const {
   return all;
 }
 
-MATCHECK_API std::string Monitor::to_json() const {
-  std::string json = R"({"layers": [)";
-  std::string_view separator;
-  for (const LayerCounters& layer : counters()) {
-    json +=
-        fmt::format(R"({}{{"name": {}, "checked": {}, "skipped": {}, "failed": {}, )"
-                    R"("inconclusive": {}, "errors": {}, "last_error": {}, "worst_margin": {})",
-                    std::exchange(separator, ", "), detail::json_string(layer.name), layer.checked,
-                    layer.skipped, layer.failed, layer.inconclusive, layer.errors,
-                    detail::json_string(layer.last_error), detail::NumberText{layer.worst_margin});
-    if (layer.checked_share < 1)
-      json += fmt::format(R"(, "checked_share": {})", detail::NumberText{layer.checked_share});
-    if (layer.dropped_rows > 0) json += fmt::format(R"(, "dropped_rows": {})", layer.dropped_rows);
-    json += "}";
-  }
-  return json + "]}";
-}
+MATCHECK_API std::string Monitor::to_json() const { return detail::json_text(counters()); }
 
 MATCHECK_API std::string Monitor::to_prometheus() const {
   return detail::prometheus_text(counters(), totals());

@@ -60,6 +60,16 @@ static void test_diagnosis(void) {
   EXPECT(diagnosis.cause[0] == 0 && diagnosis.text[0] == 0);
   EXPECT_MESSAGE(matcheck_diagnose(&layer, &output, NULL, NULL, NULL, &report),
                  "diagnosis is null");
+
+  matcheck_operation detached = MATCHECK_OPERATION_INIT(MATCHECK_LINEAR, &input, NULL);
+  matcheck_weights* prepared = NULL;
+  EXPECT(matcheck_prepare(MATCHECK_LINEAR, &weight, NULL, NULL, &prepared, NULL) == MATCHECK_PASS);
+  matcheck_weights_detach(prepared);
+  detached.weights = prepared;
+  y[0][0] += 50;
+  EXPECT(matcheck_diagnose(&detached, &output, NULL, NULL, &diagnosis, &report) == MATCHECK_FAIL);
+  EXPECT(diagnosis.text[0] == 0);
+  matcheck_weights_destroy(prepared);
 }
 
 static void decode(const void* blocks, float* values, int64_t elements, const void* state) {
@@ -171,6 +181,9 @@ static void test_expectation_and_older_structs(void) {
          MATCHECK_PASS);
   y[2][2] += 50;
   EXPECT(matcheck_verify_expectation(expectation, &output, NULL, NULL, &report) == MATCHECK_FAIL);
+  options.arithmetic = "TF32";
+  EXPECT_MESSAGE(matcheck_verify(&layer, &output, &options, NULL, &report), " arithmetic: unknown");
+  options.arithmetic = NULL;
   options.exhaustive = 1;
   EXPECT_MESSAGE(matcheck_verify_expectation(expectation, &output, &options, NULL, &report),
                  "exhaustive is set");
@@ -228,6 +241,42 @@ static void test_monitor(void) {
   matcheck_monitor_destroy(monitor);
 }
 
+static void test_monitors_errors_and_batches(void) {
+  static char text[1024];
+  const int64_t shapes[][3] = {{1, kM, kK}, {1, kK, kN}, {1, kM, kN}}, strides[] = {0, 1, kK};
+  const matcheck_tensor a = MATCHECK_TENSOR_INIT(x, MATCHECK_F32, 3, shapes[0]);
+  matcheck_tensor b = MATCHECK_TENSOR_INIT(w, MATCHECK_F32, 3, shapes[1]);
+  const matcheck_tensor c = MATCHECK_TENSOR_INIT(y, MATCHECK_F32, 3, shapes[2]);
+  const matcheck_operation batch = MATCHECK_OPERATION_INIT(MATCHECK_BMM, &a, &b);
+  matcheck_operation layer = MATCHECK_OPERATION_INIT(MATCHECK_LINEAR, &input, &weight);
+  matcheck_monitor_options options = MATCHECK_MONITOR_OPTIONS_INIT;
+  matcheck_totals totals = MATCHECK_TOTALS_INIT;
+  matcheck_monitor* monitor = NULL;
+  matcheck_layer* up = NULL;
+  b.strides = strides;
+  options.on_problem = note;
+  options.state = text;
+  EXPECT(matcheck_monitor_create(&options, &monitor, &report) == MATCHECK_PASS);
+  EXPECT(matcheck_monitor_add(monitor, "scores", &batch, NULL, &up, &report) == MATCHECK_PASS);
+  EXPECT(matcheck_monitor_check(monitor, up, &batch, &c, NULL, NULL, NULL, &report) ==
+         MATCHECK_PASS);
+  y[0][0] += 50;
+  EXPECT(matcheck_monitor_check(monitor, up, &batch, &c, NULL, NULL, NULL, &report) ==
+         MATCHECK_FAIL);
+
+  EXPECT(matcheck_monitor_add(monitor, "prepare_mm", &layer, NULL, &up, &report) == MATCHECK_PASS);
+  matcheck_monitor_check(monitor, NULL, &layer, &output, NULL, NULL, NULL, NULL);
+  matcheck_monitor_check(monitor, up, &layer, NULL, NULL, NULL, NULL, NULL);
+  matcheck_monitor_enqueue(monitor, up, NULL, NULL, &output, NULL, NULL);
+  layer.kind = MATCHECK_MM;
+  matcheck_monitor_check(monitor, up, &layer, &output, NULL, NULL, NULL, NULL);
+  EXPECT(strcmp(text, "1200 3000 3000 3000 3000 ") == 0);
+  EXPECT(matcheck_monitor_totals(monitor, &totals, NULL) == MATCHECK_PASS && totals.errors == 3);
+  matcheck_monitor_to_json(monitor, text, sizeof(text));
+  EXPECT(strstr(text, "\"prepare_mm\"") && strstr(text, "from matcheck_prepare(MATCHECK_MM)"));
+  matcheck_monitor_destroy(monitor);
+}
+
 static void test_bias_and_older_reports(void) {
   static const float cut[] = {1, -3};
   static const double exact[] = {1 + 0x1p-24, -3 - 0x1p-23};
@@ -256,6 +305,7 @@ int main(void) {
                                  test_attention,
                                  test_expectation_and_older_structs,
                                  test_monitor,
+                                 test_monitors_errors_and_batches,
                                  test_bias_and_older_reports};
   for (size_t index = 0; index < sizeof(tests) / sizeof(tests[0]); ++index) {
     run_layer(NULL);

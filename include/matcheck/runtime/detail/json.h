@@ -3,10 +3,13 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "matcheck/core/detail/text.h"
+#include "matcheck/runtime/monitor.h"
 
-namespace matcheck::detail {
+namespace matcheck::detail::inline MATCHECK_MODE {
 
 /// The length of the UTF-8 character that a text starts with, or 0 if it is malformed.
 constexpr std::size_t character_bytes(std::string_view text) noexcept {
@@ -43,4 +46,21 @@ inline std::string json_string(std::string_view text) {
   return json + '"';
 }
 
-}  // namespace matcheck::detail
+inline std::string json_text(const std::vector<LayerCounters>& layers) {
+  std::string json = R"({"layers": [)";
+  std::string_view separator;
+  for (const LayerCounters& layer : layers) {
+    json += fmt::format(R"({}{{"name": {}, "checked": {}, "skipped": {}, "failed": {}, )"
+                        R"("inconclusive": {}, "errors": {}, "last_error": {}, "worst_margin": {})",
+                        std::exchange(separator, ", "), json_string(layer.name), layer.checked,
+                        layer.skipped, layer.failed, layer.inconclusive, layer.errors,
+                        json_string(layer.last_error), NumberText{layer.worst_margin});
+    if (layer.checked_share < 1)
+      json += fmt::format(R"(, "checked_share": {})", NumberText{layer.checked_share});
+    if (layer.dropped_rows > 0) json += fmt::format(R"(, "dropped_rows": {})", layer.dropped_rows);
+    json += "}";
+  }
+  return json + "]}";
+}
+
+}  // namespace matcheck::detail::inline MATCHECK_MODE
