@@ -21,6 +21,17 @@ def test_a_region_is_what_indexing_takes(region, dtype):
     assert torch.equal(x, expected)
 
 
+def test_slices_may_descend_and_a_lone_index_has_no_step():
+    x = np.arange(24.0).reshape(4, 6)
+    expected = x.copy()
+    mc.fault.add(x, np.s_[::-2, 4:0:-3], 100)
+    expected[::-2, 4:0:-3] += 100
+    for one, other in (np.s_[0, 2::-1], np.s_[3, :2:-1]), (np.s_[1], np.s_[2::5]):
+        mc.fault.swap(x, one, other)
+        expected[one], expected[other] = expected[other].copy(), expected[one].copy()
+    assert np.array_equal(x, expected)
+
+
 def test_a_check_finds_what_was_planted(product):
     a, b, c = product
     mc.fault.flip_bit(c, (3, 7), 27)
@@ -39,6 +50,10 @@ def test_a_check_finds_what_was_planted(product):
         (lambda x: mc.fault.fill(x, np.s_[2:2], 1), "does not fit"),
         (lambda x: mc.fault.fill(x, (0, 0, 0), 1), "3 axes"),
         (lambda x: mc.fault.fill(x, [0, 1], 1), "integers and slices"),
+        (lambda x: mc.fault.fill(x, True, 1), "integers and slices"),
+        (lambda x: mc.fault.fill(x, torch.tensor([True]), 1), "integers and slices"),
+        (lambda x: mc.fault.fill(x, x > 3, 1), "integers and slices"),
+        (lambda x: mc.fault.swap(x, np.s_[:2], np.s_[:1:-1]), "other has counts"),
         (lambda x: mc.fault.flip_bit(x, 0, 32), "bit is 32"),
         (lambda x: mc.fault.swap(x, np.s_[:2], np.s_[1:3]), "overlap"),
         (lambda x: mc.fault.swap(x, 0, np.s_[1:3]), "other has counts"),

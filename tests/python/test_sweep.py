@@ -214,6 +214,18 @@ def test_quantized_kernels_pass(name):
     assert_passes(quantized_kernel(QUANTIZED[name]), **QUANTIZED[name])
 
 
+def test_the_scales_dtype_alone_asks_for_pytorchs_tensors():
+    def kernel(call):
+        return call.a @ (call.b.float() * call.b_scales.float())
+
+    scheme = mc.SweepQuantization(scale_dtype=torch.bfloat16)
+    assert_passes(kernel, b_dtype="int8", b_quantization=scheme, data=["normal"])
+
+
+def test_numpys_false_declines_too():
+    assert mc.sweep(lambda call: np.False_, cases=5).declined_cases == 5
+
+
 def test_pytorchs_scaled_mm_passes():
     def kernel(call):
         return torch._scaled_mm(

@@ -124,7 +124,8 @@ def _lower(options: SweepOptions) -> dict[str, object]:
 def _run(kernel: Kernel, case: dict[str, Any] | None, options: SweepOptions) -> SweepReport:
     if not callable(kernel):
         raise TypeError(f"kernel is a {type(kernel).__name__}; expected a function")
-    dtypes = (value for name, value in options.items() if name.endswith("_dtype"))
+    dtypes = [value for name, value in options.items() if name.endswith("_dtype")]
+    dtypes += [x.scale_dtype for x in options.values() if isinstance(x, SweepQuantization)]
     uses_torch = any(type(dtype).__module__ == "torch" for dtype in dtypes)
 
     def run_case(setup: dict[str, Any], memory: dict[str, Any]) -> bool:
@@ -134,12 +135,14 @@ def _run(kernel: Kernel, case: dict[str, Any] | None, options: SweepOptions) -> 
         tensors: dict[str, Any] = {n: to_torch(x) if uses_torch else x for n, x in arrays.items()}
         try:
             result = kernel(KernelCall(**setup, **tensors))
-            if result is not None and not isinstance(result, bool):
+            if isinstance(result, bool | np.bool_):
+                return bool(result)
+            if result is not None:
                 _store(result, arrays["c"])
         except Exception as error:
             error.add_note(f"in the sweep's case {SweepCase(**setup)}")
             raise
-        return result is not False
+        return True
 
     return _core.sweep(run_case, case, _lower(options))
 

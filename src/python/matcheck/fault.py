@@ -24,6 +24,11 @@ _Region: _TypeAlias = _Axis | tuple[_Axis, ...]
 _Box: _TypeAlias = tuple[list[int], list[int], list[int]]
 
 
+def _is_mask(axis: object) -> bool:
+    """Indexing takes True as a mask, not as 1."""
+    return isinstance(axis, bool) or str(getattr(axis, "dtype", "")).endswith("bool")
+
+
 def _box(region: _Region, shape: tuple[int, ...]) -> _Box:
     axes = list(region) if isinstance(region, tuple) else [region]
     gap = next((place for place, axis in enumerate(axes) if axis is ...), len(axes))
@@ -35,7 +40,7 @@ def _box(region: _Region, shape: tuple[int, ...]) -> _Box:
     for axis, extent in zip(axes, shape, strict=True):
         if isinstance(axis, slice):
             taken = range(extent)[axis]
-        elif isinstance(axis, _SupportsIndex):
+        elif isinstance(axis, _SupportsIndex) and not _is_mask(axis):
             index = _operator.index(axis)
             first = index + extent if -extent <= index < 0 else index
             taken = range(first, first + 1)
@@ -43,9 +48,16 @@ def _box(region: _Region, shape: tuple[int, ...]) -> _Box:
             raise TypeError(
                 f"the region holds a {type(axis).__name__}; expected integers and slices"
             )
-        for part, value in zip(box, (taken.start, len(taken), taken.step), strict=True):
+        step = taken.step if len(taken) > 1 else 1
+        for part, value in zip(box, (taken.start, len(taken), step), strict=True):
             part.append(value)
     return box
+
+
+def _ascending(box: _Box) -> _Box:
+    _, counts, steps = box
+    lowest = [i + min(0, (count - 1) * step) for i, count, step in zip(*box, strict=True)]
+    return lowest, counts, [abs(step) for step in steps]
 
 
 def _locate(tensor: _tensors.Tensor, region: _Region) -> tuple[_core.View, _Box]:
@@ -56,7 +68,7 @@ def _locate(tensor: _tensors.Tensor, region: _Region) -> tuple[_core.View, _Box]
     is_copy = isinstance(tensor, _np.generic) or memory.address != array.ctypes.data
     if is_copy or not array.flags.writeable:
         raise ValueError("tensor cannot be written in place; expected a plain, writable one")
-    return memory, _box(region, array.shape)
+    return memory, _ascending(_box(region, array.shape))
 
 
 def fill(tensor: _tensors.Tensor, region: _Region, value: float) -> None:
@@ -79,9 +91,10 @@ def flip_bit(tensor: _tensors.Tensor, region: _Region, bit: int) -> None:
 def swap(tensor: _tensors.Tensor, region: _Region, other: _Region) -> None:
     """Exchanges two regions of one size, which may not overlap."""
     memory, box = _locate(tensor, region)
-    first, counts, steps = _locate(tensor, other)[1]
-    if (counts, steps) != box[1:]:
+    shape = _conversions.to_numpy(tensor).shape
+    own, second = _box(region, shape), _box(other, shape)
+    if second[1:] != own[1:]:
         raise ValueError(
-            f"other has counts {counts} and steps {steps}; expected {box[1]} and {box[2]}"
+            f"other has counts {second[1]} and steps {second[2]}; expected {own[1]} and {own[2]}"
         )
-    _core.fault_swap(memory, box, first)
+    _core.fault_swap(memory, box, _ascending(second)[0])
