@@ -86,3 +86,16 @@ def test_the_bias_tells_cutting_from_rounding():
     assert mc.compare(cut, exact.bfloat16()).bias_ulps == pytest.approx(0.5, abs=0.02)
     assert mc.compare(cut, exact.bfloat16(), max_bias_ulps=0.1).mismatch == "bias"
     assert mc.compare(exact.bfloat16(), exact, max_bias_ulps=0.01, allow_wider_reference=True)
+
+
+def test_subnormal_results_need_atol_against_a_wider_reference():
+    exact = torch.linspace(-1e-5, 1e-5, 1000)
+    assert not mc.compare(exact.half(), exact, allow_wider_reference=True)
+    assert mc.compare(exact.half(), exact, allow_wider_reference=True, atol=2**-25)
+
+
+def test_the_root_of_a_cancelled_sum_needs_tol():
+    x = torch.randn(512, 64, generator=torch.Generator().manual_seed(0))
+    got, exact = torch.cdist(x, x), torch.cdist(x.double(), x.double()).float()
+    assert not mc.compare(got, exact)
+    assert mc.compare(got, exact, tol=1e-4)
