@@ -71,6 +71,23 @@ def test_each_call_counts_once_and_the_program_notices_nothing(run, built, mode,
     assert result.stdout == subprocess.check_output([built / "multiply", mode], text=True)
 
 
+@pytest.mark.parametrize(("in_c", "in_fortran"), [("64_", "_64_"), ("_64", "_64")])
+def test_names_with_a_suffix_are_checked(run, built, tmp_path, in_c, in_fortran):
+    renaming = [
+        f"--redefine-sym={old}={new}"
+        for name in (f"{letter}{routine}" for letter in "sdcz" for routine in ("gemm", "gemv"))
+        for old, new in ((f"cblas_{name}", f"cblas_{name}{in_c}"), (f"{name}_", name + in_fortran))
+    ]
+    for command in (
+        *(["objcopy", *renaming, built / name, name] for name in ("small_blas.o", "multiply.o")),
+        ["g++", "-pthread", "-shared", "small_blas.o", "-o", "librenamed.so"],
+        ["g++", "-pthread", "multiply.o", tmp_path / "librenamed.so", "-o", "multiply"],
+    ):
+        subprocess.run(command, cwd=tmp_path, check=True)
+    assert counts(run("./multiply", "once")[1]) == [ROUND, 0, 0, 0]
+    assert counts(run("./multiply", "once", environment={"BUG": "tail"})[1]) == [ROUND, ROUND, 0, 0]
+
+
 def test_children_count_even_if_they_are_killed(run, built):
     _, summary = run("sh", "-c", '"$0" once & "$0" kill; wait', built / "multiply")
     assert counts(summary) == [2 * ROUND, 0, 0, 0]

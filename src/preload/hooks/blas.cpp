@@ -87,21 +87,24 @@ void forward(const Symbol& symbol, In caller, const BlasCall& call, Arguments...
   }
 // clang-format on
 
-#define MATCHECK_TYPE(prefix, t, Scalar, suffix)                               \
-  MATCHECK_ROUTINES(#t[0], Scalar, prefix##cblas_##t##gemm##suffix,            \
-                    prefix##cblas_##t##gemv##suffix, prefix##t##gemm_##suffix, \
-                    prefix##t##gemv_##suffix)
-#define MATCHECK_BLAS(prefix, suffix)      \
-  MATCHECK_TYPE(prefix, s, float, suffix)  \
-  MATCHECK_TYPE(prefix, d, double, suffix) \
-  MATCHECK_TYPE(prefix, c, In, suffix)     \
-  MATCHECK_TYPE(prefix, z, In, suffix)
+#define MATCHECK_TYPE(t, Scalar, prefix, c_suffix, f_suffix)                      \
+  MATCHECK_ROUTINES(#t[0], Scalar, prefix##cblas_##t##gemm##c_suffix,             \
+                    prefix##cblas_##t##gemv##c_suffix, prefix##t##gemm##f_suffix, \
+                    prefix##t##gemv##f_suffix)
+#define MATCHECK_BLAS(...)              \
+  MATCHECK_TYPE(s, float, __VA_ARGS__)  \
+  MATCHECK_TYPE(d, double, __VA_ARGS__) \
+  MATCHECK_TYPE(c, In, __VA_ARGS__)     \
+  MATCHECK_TYPE(z, In, __VA_ARGS__)
 
 }  // namespace
 
-MATCHECK_BLAS(, )
-// The OpenBLAS in the wheels of NumPy and of SciPy.
-MATCHECK_BLAS(scipy_, 64_)
-MATCHECK_BLAS(scipy_, )
+MATCHECK_BLAS(, , _)
+// For 64-bit integers: OpenBLAS's names, as in the wheels of NumPy 1, and those of MKL.
+MATCHECK_BLAS(, 64_, _64_)
+MATCHECK_BLAS(, _64, _64)
+// The OpenBLAS in the wheels of NumPy 2 and of SciPy.
+MATCHECK_BLAS(scipy_, 64_, _64_)
+MATCHECK_BLAS(scipy_, , _)
 
 }  // namespace matcheck::preload
