@@ -103,3 +103,71 @@ def test_the_command_gives_the_cause_as_json(tmp_path, capsys):
     report = json.loads(capsys.readouterr().out)
     assert report["findings"][0]["kind"] == "rounded_inputs"
     assert "11 significant bits" in report["diagnosis"]["explanation"]
+
+
+@pytest.mark.parametrize("mistake", ["offset", "clamp", "cut inputs", "last term"])
+def test_mistakes_on_positive_data_are_no_scale(mistake):
+    for _ in range(20):
+        a, b = torch.rand(2, 768).half(), torch.rand(768, 96).half()
+        x, y = a.float(), b.float()
+        c = {
+            "offset": x @ y + 0.5,
+            "clamp": (x @ y).clamp(max=2),
+            "cut inputs": without_low_bits(x, 16) @ without_low_bits(y, 16),
+            "last term": x[:, :-1] @ y[:-1],
+        }[mistake]
+        report = mc.verify(mc.mm(a, b), c.half(), depth="exhaustive", diagnose=True)
+        assert report or report.diagnosis.cause != "uniform_scale"
+    assert diagnosis_of(mc.mm(a, b), (1.25 * x @ y).half()).cause == "uniform_scale"
+
+
+@pytest.mark.parametrize(("tile", "has_bias"), [(256, False), (16, True), (128, True)])
+def test_an_accumulator_of_long_tiles_or_that_starts_from_the_bias(tile, has_bias):
+    a, b, bias = torch.randn(16, 2048), torch.randn(2048, 24), torch.randn(24)
+    c = (bias * has_bias).half()
+    for x, y in zip(a.split(tile, 1), b.split(tile), strict=True):
+        c = (c + x @ y).half()
+    operation = mc.addmm(bias, a, b) if has_bias else mc.mm(a, b)
+    assert diagnosis_of(operation, c.float()).preset == "fp16_accumulate"
+
+
+@pytest.mark.parametrize(("parts", "tile", "is_dealt"), [(2, 32, 1), (8, 64, 1), (3, 64, 0)])
+def test_split_k_by_tiles(parts, tile, is_dealt):
+    a, b = torch.randn(16, 1000).bfloat16(), torch.randn(1000, 24).bfloat16()
+    tiles = torch.arange(1000) // tile
+    owner = tiles % parts if is_dealt else tiles // -(-1000 // (parts * tile))
+    c = sum(a[:, owner == part] @ b[owner == part] for part in range(parts))
+    assert f"a sum of {parts} parts" in diagnosis_of(mc.mm(a, b), c).explanation
+
+
+def test_small_weights_cast_to_fp8():
+    a, b = torch.randn(16, 256).bfloat16(), (0.02 * torch.randn(256, 24)).bfloat16()
+    x, y = (factor.to(torch.float8_e4m3fn).bfloat16() for factor in (a, b))
+    assert "inputs cast to" in diagnosis_of(mc.mm(a, b), x @ y).explanation
+
+
+def test_regular_permutations_of_one_long_bf16_row():
+    a, b = torch.randn(1, 64).bfloat16(), torch.randn(64, 4096).bfloat16()
+    j = torch.arange(4096)
+    interleaved = [j.view(-1, group // 2, 2).mT.flatten() for group in (8, 4096)]
+    for order in [j ^ 1, j ^ 32, j.flip(0), j.roll(1), *interleaved, interleaved[0].argsort()]:
+        assert diagnosis_of(mc.mm(a, b), (a @ b)[:, order]).cause == "permuted_columns"
+    assert diagnosis_of(mc.mm(a, b), (a @ b)[:, j // 2]).cause is None
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "words"),
+    [
+        (-1, 0, "begin 1 key too early"),
+        (0, 2, "end 2 keys too late"),
+        (0, -1, "end 1 key too early"),
+    ],
+)
+def test_one_end_of_a_window_in_attn_mask(first, last, words):
+    query, (key, value) = torch.randn(1, 2, 24, 32), torch.randn(2, 1, 2, 40, 32)
+
+    def window(first, last):
+        return torch.ones(24, 40, dtype=torch.bool).tril(16 + last).triu(8 + first)
+
+    output = attend(query, key, value, window(first, last))
+    assert words in diagnosis_of(mc.attention(query, key, value, window(0, 0)), output).explanation

@@ -47,6 +47,7 @@ class AttentionBugSearch {
 
  private:
   using Edge = AttentionMistake::Edge;
+  using Effect = AttentionMistake::Effect;
 
   /// Every sampled row must pass under the mistake, and most of the error must be gone. That alone
   /// is evidence: an unrelated change leaves a share s of n errors' squares about s^(n/2) of the
@@ -74,10 +75,10 @@ class AttentionBugSearch {
     const auto moves_range = [&](std::int64_t shift) {
       return fits({.first_shift = shift, .last_shift = shift});
     };
-    const auto moves_mask = [&](std::int64_t shift) {
+    const auto moves_mask = [&](std::int64_t shift, Effect effect = Effect::kBoth) {
       const std::array edges = {Edge::kRepeated, Edge::kHidden, Edge::kWrapped};
       return has_mask && std::any_of(edges.begin(), edges.end(), [&](Edge edge) {
-               return fits({.mask_shift = shift, .edge = edge});
+               return fits({.mask_shift = shift, .edge = edge, .effect = effect});
              });
     };
     for (const bool to_top_left : {true, false}) {
@@ -100,6 +101,10 @@ class AttentionBugSearch {
       if (fits({.last_shift = shift})) return shifted("each query's keys end");
       if (fits({.first_shift = shift})) return shifted("each query's keys begin");
       if (moves_range(shift) || moves_mask(shift)) return shifted("it lies");
+      if (moves_mask(shift, shift > 0 ? Effect::kShows : Effect::kHides))
+        return shifted("each query's keys end");
+      if (moves_mask(shift, shift > 0 ? Effect::kHides : Effect::kShows))
+        return shifted("each query's keys begin");
     }
     return {};
   }

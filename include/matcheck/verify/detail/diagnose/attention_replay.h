@@ -17,6 +17,8 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 struct AttentionMistake {
   /// What a shifted `attn_mask` has where it ends.
   enum class Edge : std::uint8_t { kRepeated, kHidden, kWrapped };
+  /// A shift that only shows keys, or only hides them, moves one end of a window.
+  enum class Effect : std::uint8_t { kBoth, kShows, kHides };
 
   /// By how many keys the first and the last that causality and the window leave have moved.
   std::int64_t first_shift = 0;
@@ -24,6 +26,7 @@ struct AttentionMistake {
   /// The same for `attn_mask`.
   std::int64_t mask_shift = 0;
   Edge edge = Edge::kRepeated;
+  Effect effect = Effect::kBoth;
   std::optional<double> scale = std::nullopt;
   /// Query head h reads key head `(h / group + head_shift) mod key heads`, unless `group` is 0.
   std::int64_t group = 0;
@@ -87,7 +90,7 @@ class AttentionReplay {
   [[nodiscard]] std::int64_t reach_of_mask() noexcept {
     problem.row(0, 0, nullptr).read_mask(kernels_, {0, problem.keys}, masks_);
     std::int64_t key = problem.keys - 1;
-    while (key >= 0 && (is_hidden(masks_[key]) || masks_[key] <= kMaskingLevel)) --key;
+    while (key >= 0 && is_masking(masks_[key])) --key;
     return key;
   }
 
@@ -99,6 +102,10 @@ class AttentionReplay {
   double* sinks = nullptr;
 
  private:
+  static bool is_masking(const double& entry) noexcept {
+    return is_hidden(entry) || entry <= kMaskingLevel;
+  }
+
   [[nodiscard]] KeyHead head_of(std::int64_t product, const AttentionMistake& x) const noexcept {
     const KeyHead own = problem.head(product);
     if (x.group == 0) return own;
@@ -118,6 +125,9 @@ class AttentionReplay {
       const bool hides = inside != source && x.edge == AttentionMistake::Edge::kHidden;
       std::memcpy(masks_ + key, hides ? static_cast<const void*>(&kHiddenBits) : own + inside,
                   sizeof(double));
+      const bool stays = (x.effect == AttentionMistake::Effect::kShows && !is_masking(own[key])) ||
+                         (x.effect == AttentionMistake::Effect::kHides && !is_masking(masks_[key]));
+      if (stays) std::memcpy(masks_ + key, own + key, sizeof(double));
     }
     Matrix mask = Matrix::dense(DType::kF64, 1, keys);
     mask.base = masks_;

@@ -125,13 +125,56 @@ inline std::optional<double> fit_scale(const Replay& replay, bool includes_bias)
   return fits ? std::optional(scale) : std::nullopt;
 }
 
+/// What least squares leave of the wrong samples, in tolerances, when `target` is a multiple of
+/// `base`. Both are functions of a sample.
+template <class Target, class Base>
+double misfit_of_multiple(const Replay& replay, const Target& target, const Base& base) noexcept {
+  // The floor is the rounding of this fit, for integers have no tolerance.
+  const auto width = [&](const SampledElement& x) {
+    return std::max(replay.tolerance(x), 0x1p-40 * (std::abs(x.got) + x.error()));
+  };
+  double shared = 0;
+  double squares = 0;
+  for (const SampledElement& x : replay.wrong) {
+    shared += target(x) / width(x) * (base(x) / width(x));
+    squares += base(x) / width(x) * (base(x) / width(x));
+  }
+  double misfit = 0x1p-20;
+  for (const SampledElement& x : replay.wrong) {
+    const double rest = (target(x) - shared / squares * base(x)) / width(x);
+    misfit += rest * rest;
+  }
+  return misfit;
+}
+
+/// Sums of positive terms lie close together, so there a scale also fits an offset, a clamp, or
+/// terms that are lost or cut. It must then come nearer than an offset and than a constant do.
+inline bool is_better_as_scale(const Replay& replay) noexcept {
+  // Of two fits to n samples, one that leaves a share s of the other's squares is s^(-n/2) times
+  // as likely.
+  constexpr double kLeadBits = 8;
+  const auto product = [](const SampledElement& x) { return x.product(); };
+  const auto expected = [](const SampledElement& x) { return x.expected; };
+  const auto error = [](const SampledElement& x) { return x.got - x.expected; };
+  const auto got = [](const SampledElement& x) { return x.got; };
+  const auto constant = [&](const SampledElement&) { return replay.worst().error(); };
+  const double rival = std::min(misfit_of_multiple(replay, error, constant),
+                                misfit_of_multiple(replay, got, constant));
+  const double own = std::min(misfit_of_multiple(replay, error, product),
+                              misfit_of_multiple(replay, error, expected));
+  const double lead =
+      opaque(static_cast<double>(replay.wrong.size() - 1) / 2 * std::log2(rival / own));
+  return !is_nan(lead) && lead >= kLeadBits;
+}
+
 /// Where the results are all about equal, a scale fits any mistake. The cause is then kUnknown.
 inline Explanation find_uniform_scale(const Replay& replay) noexcept {
   std::optional<double> scale = fit_scale(replay, /*includes_bias=*/false);
   if (!scale) scale = fit_scale(replay, /*includes_bias=*/true);
   if (!scale) return {};
   const double shift = replay.worst().got - replay.worst().expected;
-  if (replay.is_reproduced_by([&](const SampledElement& x) { return x.expected + shift; }))
+  if (replay.is_reproduced_by([&](const SampledElement& x) { return x.expected + shift; }) ||
+      !is_better_as_scale(replay))
     return {Cause::kUnknown, ""};
   Explanation found(Cause::kUniformScale, "a uniform scale of {}", NumberText{*scale, 5});
   found.scale = *scale;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "matcheck/core/config.h"
@@ -31,6 +32,38 @@ class PermutationSearch {
     if (lines_.c.rows < 2 || !is_finite(replay_.worst().error())) return {};
     const Explanation found = find(/*moves_bias=*/true);
     return found || !lines_.bias ? found : find(/*moves_bias=*/false);
+  }
+
+  /// Lines of a few elements in 16 bits resemble many others, so no search finds their sources.
+  /// The orders of swizzles and packed weights need none.
+  [[nodiscard]] Explanation find_regular() const noexcept {
+    const std::int64_t count = lines_.c.rows;
+    if (count < 2 || strip_.width < lines_.c.columns || !is_finite(replay_.worst().error()))
+      return {};
+    Explanation found;
+    const auto consider = [&](const auto& source_of_line) {
+      for (const bool moves_bias : {true, false}) {
+        if (!found) found = replay_order(source_of_line, moves_bias);
+      }
+    };
+    for (const std::int64_t shift : {std::int64_t{1}, count - 1})
+      consider([&](std::int64_t line) { return (line + shift) % count; });
+    for (std::int64_t power = 2; power < 2 * count; power *= 2) {
+      consider(
+          [&](std::int64_t line) { return (line ^ power / 2) < count ? line ^ power / 2 : line; });
+      const std::int64_t group = std::min(power, count);
+      const std::int64_t half = (group + 1) / 2;
+      const auto in_groups = [&](const auto& source_in_group) {
+        consider([&](std::int64_t line) {
+          const std::int64_t first = line / group * group;
+          return first + group <= count ? first + source_in_group(line - first) : line;
+        });
+      };
+      in_groups([&](std::int64_t at) { return group - 1 - at; });
+      in_groups([&](std::int64_t at) { return at / 2 + at % 2 * half; });
+      in_groups([&](std::int64_t at) { return at < half ? 2 * at : 2 * (at - half) + 1; });
+    }
+    return found;
   }
 
  private:
@@ -102,6 +135,28 @@ class PermutationSearch {
     return bits;
   }
 
+  [[nodiscard]] Explanation explain(Move move) const noexcept {
+    return {by_rows_ ? Cause::kPermutedRows : Cause::kPermutedColumns,
+            "permuted {0}s: {0} {1} holds the product of {0} {2}",
+            std::string_view(by_rows_ ? "row" : "column"), move.to, move.from};
+  }
+
+  /// Requires a strip that holds whole lines.
+  template <class SourceOfLine>
+  [[nodiscard]] Explanation replay_order(const SourceOfLine& source_of_line,
+                                         bool moves_bias) const noexcept {
+    // Four orders for each of 16 sizes of group, with and without the bias.
+    constexpr double kTried = 128;
+    std::int64_t shown = -1;
+    const auto value_of = [&](const SampledElement& x) -> std::optional<double> {
+      if (x.batch != batch_) return std::nullopt;
+      if (shown < 0) shown = across(x);
+      return moved(across(x), source_of_line(across(x)), along(x), moves_bias);
+    };
+    if (!replay_.is_reproduced_throughout_by(value_of, kTried)) return {};
+    return explain({source_of_line(shown), shown});
+  }
+
   /// Each line needs a source of its own, which has left its place. Its choice costs evidence.
   [[nodiscard]] Explanation find(bool moves_bias) const noexcept {
     std::array<Move, kMostLines> moves = {};
@@ -133,10 +188,7 @@ class PermutationSearch {
       bits += bits_in_strip(sample, got, source.line, moves_bias) -
               std::log2(static_cast<double>(lines_.c.rows));
     }
-    if (bits < kConvincingBits) return {};
-    return {by_rows_ ? Cause::kPermutedRows : Cause::kPermutedColumns,
-            "permuted {0}s: {0} {1} holds the product of {0} {2}",
-            std::string_view(by_rows_ ? "row" : "column"), moves[0].to, moves[0].from};
+    return bits < kConvincingBits ? Explanation() : explain(moves[0]);
   }
 
   const Replay& replay_;

@@ -47,8 +47,13 @@ inline Explanation explain_wrong_elements(const Replay& replay, const Strips& st
   if (rounds) found = shortcuts.find_rounded_inputs();
   if (!found) found = the_only({find_misread_a, find_misread_b});
   if (!found) found = find_misplaced_output(replay);
+  for (const bool by_rows : {true, false}) {
+    if (!found) found = PermutationSearch(replay, strips, by_rows).find_regular();
+  }
   if (!found && rounds) found = shortcuts.find_narrow_sums();
-  return found ? found : the_only({find_dropped_tail, find_uniform_scale});
+  if (found) return found;
+  if (shortcuts.ties_with_scale()) return {Cause::kUnknown, ""};
+  return the_only({find_dropped_tail, find_uniform_scale});
 }
 
 /// Whether the worst element could be a sum of inputs rounded this way. One that truncates loses

@@ -80,15 +80,19 @@ class ShortcutSearch {
       is_exact_ = has_rival_ = may_stop_early_ = false;
       try_sums();
     }
+    if (!best_ && sizes_.count >= kManyTerms) try_rarer_shortcuts();
     if (!best_) return {};
     return has_rival_ ? Explanation(Cause::kUnknown, "") : explain(*best_);
   }
+
+  /// Whether rounded inputs fit as well as the best scale, though not enough better to be named.
+  [[nodiscard]] bool ties_with_scale() const noexcept { return ties_with_scale_; }
 
  private:
   using Order = Shortcut::Order;
 
   static constexpr std::size_t kSamples = 2 * ErrorScan::kSamples + 2;
-  /// kConvincingBits, and 8 for the choice among some 250 replays.
+  /// kConvincingBits, and 8 for the choice among some 300 replays.
   static constexpr double kLeastBits = kConvincingBits + 8;
   /// Of equally good replays the first, and plainest, is named.
   static constexpr double kLead = 3;
@@ -102,6 +106,7 @@ class ShortcutSearch {
   static constexpr std::size_t kManyTerms = 32;
   /// Up to this many terms at a time, a narrow sum is an accumulator's and not one of parts.
   static constexpr std::size_t kLongestStep = 32;
+  static constexpr std::size_t kLongestTile = 512;
 
   [[nodiscard]] std::span<const SampledElement> samples() const noexcept {
     return {samples_.data(), count_};
@@ -207,9 +212,27 @@ class ShortcutSearch {
     return factors_;
   }
 
+  /// Tiles of K are dealt in turn to the shortcut's `count` parts, as Triton's split-K does.
+  [[nodiscard]] double sum_dealt(const Shortcut& shortcut, const Factors& x) const noexcept {
+    double total = 0;
+    for (std::size_t index = 0; index < shortcut.count; ++index) {
+      double part = 0;
+      for (std::size_t k = index * dealt_tile_; k < depth_; k += shortcut.count * dealt_tile_)
+        part += x.part(k, dealt_tile_).sum();
+      total += shortcut.part(part);
+      if (shortcut.total.rounds()) total = shortcut.total(total);
+    }
+    return total;
+  }
+
   [[nodiscard]] double value_of(const Shortcut& shortcut, const SampledElement& sample) noexcept {
-    if (shortcut.starts_from_bias) return shortcut.sum(factors_of(sample), sample.bias);
-    const double product = facts_.scalars.alpha * shortcut.sum(factors_of(sample), 0);
+    const Factors& x = factors_of(sample);
+    if (shortcut.starts_from_bias) {
+      const bool is_tiled = shortcut.order == Order::kRuns && shortcut.count > 1;
+      return shortcut.sum(x, is_tiled ? shortcut.total(sample.bias) : sample.bias);
+    }
+    const double product =
+        facts_.scalars.alpha * (dealt_tile_ == 0 ? shortcut.sum(x, 0) : sum_dealt(shortcut, x));
     if (!shortcut.total.flushes && !is_narrow_to_the_end_) return product + sample.bias;
     const Storage& store = shortcut.total.rounds() ? shortcut.total : shortcut.part;
     return store(store(product) + store(sample.bias));
@@ -243,7 +266,12 @@ class ShortcutSearch {
     }
     is_settled_ = !best_ && fit.is_exact && exact_bits < kLeastBits && fit.bits >= exact_bits &&
                   (count_ < 4 || !is_finite(samples_[0].got));
-    if (!is_settled_ && (fit.rest > kUnexplained * fit.errors || fit.bits < least_bits())) return;
+    if (!is_settled_ && fit.rest > kUnexplained * fit.errors) return;
+    if (!is_settled_ && fit.bits < least_bits()) {
+      ties_with_scale_ = ties_with_scale_ || (shortcut.rounds_factors() && fit.bits >= kLeastBits &&
+                                              fit.bits >= least_bits() - kLeadOverScale - kLead);
+      return;
+    }
     const bool is_better = !best_ || fit.bits > best_bits_ + kLead || (fit.is_exact && !is_exact_);
     if (!is_better) {
       has_rival_ =
@@ -295,24 +323,71 @@ class ShortcutSearch {
       consider({.left = Storage::in(DType::kF16), .right = Storage::in(DType::kF16)});
   }
 
-  void try_sums() noexcept {
+  void in_each_narrow_dtype(void (ShortcutSearch::*try_in)(DType)) noexcept {
     const bool is_bf16_first = facts_.input == DType::kBF16;
-    try_sums_in(is_bf16_first ? DType::kBF16 : DType::kF16);
-    try_sums_in(is_bf16_first ? DType::kF16 : DType::kBF16);
+    for (const bool is_bf16 : {is_bf16_first, !is_bf16_first}) {
+      const DType dtype = is_bf16 ? DType::kBF16 : DType::kF16;
+      is_narrow_to_the_end_ = facts_.output != dtype && holds_only(dtype);
+      has_wide_results_ = !is_narrow_to_the_end_ && !may_end_in(dtype);
+      (this->*try_in)(dtype);
+    }
+    is_narrow_to_the_end_ = has_wide_results_ = false;
+  }
+
+  void try_sums() noexcept {
+    in_each_narrow_dtype(&ShortcutSearch::try_sums_in);
     try_wide_sums();
+  }
+
+  /// They come last, since with few terms they would only be rivals of the usual ones.
+  void try_rarer_shortcuts() noexcept {
+    // Sums in any order overflow alike, and under a large bias they come near each other.
+    const auto is_number = [](const SampledElement& sample) { return is_finite(sample.got); };
+    if (!std::all_of(samples().begin(), samples().end(), is_number)) return;
+    in_each_narrow_dtype(&ShortcutSearch::try_tiled_sums_in);
+    if (is_exact_) return;
+    best_.reset();
+    has_rival_ = false;
+    // Small factors lose more in fp8 than rounding to 4 bits takes.
+    const Storage fp8 = Storage::in(DType::kF8E4M3FN);
+    if (input_bits() > fp8.rounding.bits) consider({.left = fp8, .right = fp8});
+  }
+
+  void try_tiled_sums_in(DType dtype) noexcept {
+    const Storage narrow = Storage::in(dtype);
+    const bool may_start_from_bias = facts_.has_bias && facts_.scalars.alpha == 1;
+    for (std::size_t tile = 16; tile <= kLongestTile && tile < depth_; tile *= 2) {
+      if (tile > 4 * kLongestStep) consider({.total = narrow, .count = tile});
+      if (!may_start_from_bias) continue;
+      consider({.total = narrow, .count = tile, .starts_from_bias = true});
+      consider({.part = narrow, .total = narrow, .count = tile, .starts_from_bias = true});
+    }
+    for (const std::size_t parts : {2U, 3U, 4U, 8U, 16U}) {
+      std::size_t tried = 0;
+      for (std::size_t tile = 32; tile <= kLongestTile && parts * tile < depth_; tile *= 2) {
+        const std::size_t length = ((depth_ - 1) / (parts * tile) + 1) * tile;
+        if (std::exchange(tried, length) != length && tile > 32 && length * parts != depth_)
+          try_parts_in(narrow, Order::kRuns, length);
+        dealt_tile_ = tile;
+        try_parts_in(narrow, Order::kEvenRuns, parts);
+        dealt_tile_ = 0;
+      }
+    }
+  }
+
+  void try_parts_in(const Storage& narrow, Order order, std::size_t count) noexcept {
+    consider({.part = narrow, .order = order, .count = count});
+    consider({.part = narrow, .total = narrow, .order = order, .count = count});
   }
 
   void try_sums_in(DType dtype) noexcept {
     // As for a bit flip: the error is 32 times what a replay could be off by.
     constexpr double kStuckBits = 5;
     const Storage narrow = Storage::in(dtype);
-    is_narrow_to_the_end_ = facts_.output != dtype && holds_only(dtype);
-    has_wide_results_ = !is_narrow_to_the_end_ && !may_end_in(dtype);
     consider_with_either_bias({.total = narrow, .count = 1}, kStuckBits);
     consider({.part = narrow, .total = narrow, .count = 1});
     const auto try_parts = [&](Order order, std::size_t count) {
-      consider({.part = narrow, .order = order, .count = count});
-      consider({.part = narrow, .total = narrow, .order = order, .count = count});
+      try_parts_in(narrow, order, count);
     };
     for (std::size_t length = 2; length < depth_; length *= 2) {
       if (length <= 4 * kLongestStep) consider({.total = narrow, .count = length});
@@ -334,7 +409,6 @@ class ShortcutSearch {
     }
     const Storage truncating = Storage::in(dtype, Direction::kTowardZero);
     for (const std::size_t length : {1U, 8U, 16U}) consider({.total = truncating, .count = length});
-    is_narrow_to_the_end_ = has_wide_results_ = false;
   }
 
   /// Sums in f32's range: truncated, flushed, or in place of f64.
@@ -377,6 +451,8 @@ class ShortcutSearch {
     }
     if (x.left.dtype == DType::kF16)
       return with_preset({Cause::kArithmetic, "inputs cast to f16"}, declarable("fp16"));
+    if (is_fp8(x.left.dtype))
+      return {Cause::kArithmetic, "inputs cast to {}", name_of(x.left.dtype)};
     if (x.rounds_factors() && !x.total.rounds()) {
       const std::string_view one = x.left.rounds() ? "the left operand" : "the right operand";
       return explain_rounded_inputs(x.left.rounds() && x.right.rounds() ? "inputs" : one,
@@ -428,11 +504,14 @@ class ShortcutSearch {
   /// An accumulator and a sum of parts fit equally well.
   bool has_rival_ = false;
   bool is_settled_ = false;
+  bool ties_with_scale_ = false;
   bool may_stop_early_ = true;
   /// The scaling and the bias are rounded like the sum.
   bool is_narrow_to_the_end_ = false;
   /// They have more bits than the dtype that is being tried, so no sum ended in it.
   bool has_wide_results_ = false;
+  /// If not 0, the parts that are being tried take turns at tiles of this many terms.
+  std::size_t dealt_tile_ = 0;
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE
