@@ -171,3 +171,13 @@ def test_one_end_of_a_window_in_attn_mask(first, last, words):
 
     output = attend(query, key, value, window(first, last))
     assert words in diagnosis_of(mc.attention(query, key, value, window(0, 0)), output).explanation
+
+
+def test_slight_noise_beside_a_bias_is_no_truncated_output():
+    a, b, bias = torch.randn(32, 256).bfloat16(), torch.randn(256, 128).bfloat16(), torch.randn(128)
+    operation = mc.addmm(bias.bfloat16(), a, b)
+    exact = a.double() @ b.double() + bias.bfloat16().double()
+    outputs = ((exact * (1 + 1e-3 * torch.randn_like(exact))).bfloat16() for _ in range(100))
+    reports = (mc.verify(operation, x, depth="exhaustive", diagnose=True) for x in outputs)
+    causes = [report.diagnosis.cause for report in reports if not report]
+    assert len(causes) > 50 and set(causes) == {None}

@@ -27,6 +27,15 @@ inline bool is_stored_by(const Replay& replay, const Storage& storage) noexcept 
          std::all_of(replay.any.begin(), replay.any.end(), is_stored);
 }
 
+/// A wide allowance lets slight noise pass for a cut. But noise moves half of the results away from
+/// zero, and no more than a quarter of 32 only once in 290 times.
+inline bool leans_toward_zero(const Replay& replay) noexcept {
+  const auto outward = std::ranges::count_if(replay.any, [](const SampledElement& x) {
+    return is_finite(x.expected) && std::abs(x.got) > std::abs(x.expected);
+  });
+  return 4 * outward <= std::ssize(replay.any);
+}
+
 /// An accumulator of that type gives the same with about one term to an element, and so do two
 /// parts of it where the data repeats along K.
 inline bool is_also_summed_in(const Replay& replay, const Storage& storage) noexcept {
@@ -85,7 +94,9 @@ inline Explanation find_truncated_output(const Replay& replay) noexcept {
       const bool is_own = dtype == output;
       if (is_own && (direction == Direction::kNearest || !replay.precision.has_coarse_output()))
         continue;
-      if (!is_stored_by(replay, Storage::in(dtype, direction))) continue;
+      if (!is_stored_by(replay, Storage::in(dtype, direction)) ||
+          (direction == Direction::kTowardZero && !leans_toward_zero(replay)))
+        continue;
       if (is_own) {
         return {Cause::kTruncatedOutput, "a truncated output: it was cut to {} instead of rounded",
                 name_of(dtype)};
