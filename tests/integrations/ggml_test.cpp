@@ -199,16 +199,16 @@ TEST_F(Ggml, WeightsThatChangeOnPurposeAreForgotten) {
 }
 
 TEST_F(Ggml, TheBudgetPaysForSplittingTheGraph) {
-  ggml_tensor* const node =
-      ggml_mul_mat(graph(), make("weights", GGML_TYPE_Q8_0, {64, 40}), input({64, 1}));
-  run(node);
   // The clock stands still during a check, and gives the budget 0.1 microseconds a call.
   double time = 0;
   GgmlMonitor budgeted({.overhead_budget = 0.01, .clock = [&] { return time; }});
-  for (int call = 0; call < 1000; ++call, time += 1e-5) {
-    if (GgmlMonitor::callback(node, /*is_asking=*/true, &budgeted))
-      GgmlMonitor::callback(node, /*is_asking=*/false, &budgeted);
-  }
+  damage = [&](ggml_tensor& node) {
+    for (int call = 0; call < 1000; ++call, time += 1e-5) {
+      if (GgmlMonitor::callback(&node, /*is_asking=*/true, &budgeted))
+        GgmlMonitor::callback(&node, /*is_asking=*/false, &budgeted);
+    }
+  };
+  run(ggml_mul_mat(graph(), make("weights", GGML_TYPE_Q8_0, {64, 40}), input({64, 1})));
   const MonitorTotals totals = budgeted.monitor().totals();
   EXPECT_NEAR(static_cast<double>(totals.checked), 49, 2);
   EXPECT_EQ(totals.failed + totals.errors, 0);

@@ -159,6 +159,7 @@ class GgmlLayers {
 
     /// Null if the tensor does not count as weights.
     GgmlStack* stack;
+    /// The tensor's, which lies three cache lines further on.
     const void* data;
     /// Where the tensor was last seen, and what came after it.
     const ggml_tensor* address = nullptr;
