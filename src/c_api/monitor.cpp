@@ -65,13 +65,7 @@ std::int32_t outcome_of(const Inspection& inspection, matcheck_report* report) n
 
 /// A call that C's structs fail to describe is an error like any other, to count and to announce.
 std::int32_t refuse(Monitor& monitor, Layer layer, const Status& status, matcheck_report* report) {
-  Inspection inspection = {.skipped = false, .report = {.status = status}};
-  LayerState* const state = layer.detail_state;
-  if (state != nullptr && monitor.find(state->name).detail_state == state) {
-    inspection.layer = state->name;
-    MonitorAccess::count(monitor, layer, inspection.report);
-  }
-  if (monitor.options().on_error) monitor.options().on_error(inspection);
+  MonitorAccess::refuse(monitor, layer, status);
   return answer(status, report);
 }
 

@@ -45,8 +45,9 @@ inline bool is_dense(const Matrix& x) {
 /// Memory to ask for during a product. With few queries, waiting for it would take as long as they
 /// do.
 struct Prefetch {
-  /// It may lie outside the tensor, so it is not a pointer.
-  std::uintptr_t address = 0;
+  const void* start = nullptr;
+  /// It may lead outside the tensor.
+  std::int64_t ahead_bytes = 0;
   std::int64_t bytes = 0;
 };
 
@@ -54,9 +55,8 @@ struct Prefetch {
 inline std::array<Prefetch, 2> halves_of(const Matrix& x, std::int64_t rows_ahead) {
   const std::int64_t row_bytes = is_dense(x) ? x.row_stride_bytes : 0;
   const std::int64_t half = kAttentionTileKeys / 2 * row_bytes;
-  const auto first = reinterpret_cast<std::uintptr_t>(x.at(0, 0)) +
-                     static_cast<std::uintptr_t>(rows_ahead * row_bytes);
-  return {{{first, half}, {first + static_cast<std::uintptr_t>(half), half}}};
+  const std::int64_t ahead = rows_ahead * row_bytes;
+  return {{{x.at(0, 0), ahead, half}, {x.at(0, 0), ahead + half, half}}};
 }
 
 /// Writes padded lines of x, of |x| and, if `squares` is not null, of x^2. Returns the largest |x|.
@@ -123,18 +123,18 @@ HWY_NOINLINE void multiply_lanes(const Product& product, std::int64_t first) {
   const std::int64_t line_step = product.line_step;
   const std::int64_t depth_step = product.depth_step;
   const QueryLanes* const end = product.b + product.depth;
-  std::uintptr_t ahead = product.prefetch.address;
-  const auto ahead_step = static_cast<std::uintptr_t>(
+  const void* const start = product.prefetch.start;
+  std::int64_t ahead = product.prefetch.ahead_bytes;
+  const std::int64_t ahead_step =
       product.prefetch.bytes /
-      (ceil_div(product.lines, kLines) * std::max<std::int64_t>(product.depth, 1)));
+      (ceil_div(product.lines, kLines) * std::max<std::int64_t>(product.depth, 1));
   for (std::int64_t line = 0; line < product.lines; line += kLines) {
     Floats sums[kLines * kVectors];
     unrolled<kLines * kVectors>([&](int sum) MATCHECK_SIMD_LAMBDA { sums[sum] = all(0); });
     const float* a = product.a + line * line_step;
     for (const QueryLanes* lanes = product.b; lanes != end; ++lanes, a += depth_step) {
       if constexpr (kVectors == 1) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+        prefetch_ahead<Cache::kSecond>(start, ahead);
         ahead += ahead_step;
       }
       Floats b[kVectors];

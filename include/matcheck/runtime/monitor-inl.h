@@ -74,10 +74,8 @@ inline Status foreign_layer() noexcept {
   return invalid(kMonitorCall, "the layer is not one of its own; expected a successful add");
 }
 
-inline Inspection refuse_foreign_layer(const MonitorState& monitor) {
-  Inspection inspection = {.skipped = false, .report = {.status = foreign_layer()}};
-  monitor.announce(inspection);
-  return inspection;
+inline Inspection refuse_foreign_layer(Monitor& monitor) {
+  return MonitorAccess::refuse(monitor, {}, foreign_layer());
 }
 
 inline Inspection skipped(Layer layer) noexcept {
@@ -116,8 +114,14 @@ MATCHECK_API bool MonitorAccess::takes_call(Monitor& monitor, Layer layer) {
   return false;
 }
 
-MATCHECK_API void MonitorAccess::count(Monitor& monitor, Layer layer, const Report& report) {
-  monitor.state_->count(*layer.detail_state, report);
+MATCHECK_API Inspection MonitorAccess::refuse(Monitor& monitor, Layer layer, const Status& status) {
+  Inspection inspection = {.skipped = false, .report = {.status = status}};
+  if (owns(*monitor.state_, layer)) {
+    inspection.layer = layer.detail_state->name;
+    monitor.state_->count(*layer.detail_state, inspection.report);
+  }
+  monitor.state_->announce(inspection);
+  return inspection;
 }
 
 MATCHECK_API void MonitorAccess::charge(Monitor& monitor, Layer layer, double seconds) {
@@ -145,7 +149,7 @@ MATCHECK_API Inspection MonitorAccess::check_taken(
     Monitor& monitor, Layer layer, const Operation& operation, const TensorView& output,
     const std::optional<Arithmetic>& usual_arithmetic, bool uses_layer_weights, Context& context,
     const std::function<void()>& rerun) {
-  if (!owns(*monitor.state_, layer)) return refuse_foreign_layer(*monitor.state_);
+  if (!owns(*monitor.state_, layer)) return refuse_foreign_layer(monitor);
   LayerState& state = *layer.detail_state;
   const auto call_with = [&](const PreparedWeights& weights) {
     return call_of(operation, uses_layer_weights ? weights : weights_of_nothing());
@@ -159,7 +163,7 @@ MATCHECK_API Inspection MonitorAccess::enqueue_taken(
     const std::optional<Arithmetic>& usual_arithmetic, Context& context,
     const std::optional<TensorView>& bias) {
   MonitorState& shared = *monitor.state_;
-  if (!owns(shared, layer)) return refuse_foreign_layer(*monitor.state_);
+  if (!owns(shared, layer)) return refuse_foreign_layer(monitor);
   LayerState& state = *layer.detail_state;
   const VerifyOptions options = options_of(state, usual_arithmetic);
   if (output.device.kind == DeviceKind::kCpu)
@@ -233,7 +237,7 @@ MATCHECK_API void Monitor::detach(Layer layer) {
 
 MATCHECK_API Inspection Monitor::check(Layer layer, const Operand& input, const TensorView& output,
                                        Context& context, const LayerCall& call) {
-  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer(*state_);
+  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer(*this);
   count_work(layer, detail::work_of(input, output));
   if (!detail::MonitorAccess::takes_call(*this, layer)) return detail::skipped(layer);
   detail::LayerState& state = *layer.detail_state;
@@ -244,7 +248,7 @@ MATCHECK_API Inspection Monitor::check(Layer layer, const Operand& input, const 
 MATCHECK_API Inspection Monitor::check(Layer layer, const Operation& operation,
                                        const TensorView& output, Context& context,
                                        const std::function<void()>& rerun) {
-  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer(*state_);
+  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer(*this);
   const PreparedWeights& weights = detail::weights_of(*layer.detail_state, 0);
   count_work(layer, detail::multiply_adds(detail::call_of(operation, weights), output.shape));
   if (!detail::MonitorAccess::takes_call(*this, layer)) return detail::skipped(layer);
@@ -256,7 +260,7 @@ MATCHECK_API Inspection Monitor::run(Layer handle, const void* check,
                                      Report (*call)(const void*, const PreparedWeights&,
                                                     const VerifyOptions&),
                                      const std::function<void()>& rerun) {
-  if (!detail::owns(*state_, handle)) return detail::refuse_foreign_layer(*state_);
+  if (!detail::owns(*state_, handle)) return detail::refuse_foreign_layer(*this);
   if (!detail::MonitorAccess::takes_call(*this, handle)) return detail::skipped(handle);
   detail::LayerState& layer = *handle.detail_state;
   const auto run_check = [&](const PreparedWeights& weights, const VerifyOptions& options) {
@@ -272,7 +276,7 @@ MATCHECK_API Inspection Monitor::run(Layer handle, const void* check,
 MATCHECK_API Inspection Monitor::enqueue(Layer layer, const Operand& input,
                                          const TensorView& output, Context& context,
                                          const std::optional<TensorView>& bias) {
-  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer(*state_);
+  if (!detail::owns(*state_, layer)) return detail::refuse_foreign_layer(*this);
   count_work(layer, detail::work_of(input, output));
   // A graph would leave a skipped layer out of every launch.
   if (!state_->samples(*layer.detail_state) &&
@@ -306,11 +310,10 @@ MATCHECK_API void Monitor::count_work(Layer layer, double multiply_adds,
   if (!detail::owns(*state_, layer)) return;
   detail::LayerState& state = *layer.detail_state;
   if (!detail::is_finite(multiply_adds) || multiply_adds < 0) [[unlikely]] {
-    const Status status =
+    detail::MonitorAccess::refuse(
+        *this, layer,
         detail::invalid(detail::kMonitorCall, "multiply_adds is {}; expected 0 or more",
-                        detail::NumberText{multiply_adds});
-    state_->count(state, {.status = status});
-    state_->announce({state.name, /*skipped=*/false, {.status = status}});
+                        detail::NumberText{multiply_adds}));
     return;
   }
   state.work.fetch_add(multiply_adds, std::memory_order_relaxed);

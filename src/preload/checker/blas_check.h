@@ -87,12 +87,6 @@ class BlasCheck {
 
   Report judge() {
     const BlasProduct& p = product_;
-    // The product may be read turned.
-    const int groups =
-        detail::MonitorAccess::groups_for(monitor_, std::max(p.c.rows, p.c.columns), p.c.dtype);
-    const Status status =
-        detail::MonitorAccess::configure(monitor_, routine_->layer, {.groups = groups});
-    if (!status.ok()) return {.status = status};
     detail::TakenCall call(monitor_, routine_->layer, routine_->layer, context_);
     if (p.alpha.imag() != 0 || p.beta.imag() != 0) {
       return p.c.dtype == DType::kComplex64 ? judge_complex<float>(call)
@@ -112,16 +106,23 @@ class BlasCheck {
   [[nodiscard]] detail::Reading reading_of(const BlasMatrix& a, const BlasMatrix& b,
                                            const BlasMatrix& before, const BlasMatrix& c) const {
     const Scalars scalars = {.alpha = product_.alpha.real(), .beta = product_.beta.real()};
-    if (scalars.alpha == 1 && scalars.beta == 0)
-      return {mm(a.operand(), b.operand()), c.tensor(), arithmetic_};
+    if (scalars.alpha == 1 && scalars.beta == 0) return reading_of(mm(a.operand(), b.operand()), c);
     const TensorView bias = scalars.beta == 0 ? view(&kZero, c.dtype, {}) : before.tensor();
-    return {addmm(bias, a.operand(), b.operand(), scalars), c.tensor(), arithmetic_};
+    return reading_of(addmm(bias, a.operand(), b.operand(), scalars), c);
+  }
+
+  [[nodiscard]] detail::Reading reading_of(const Operation& operation, const BlasMatrix& c,
+                                           std::optional<Bound> bound = std::nullopt) const {
+    // The product may be read turned.
+    const std::int64_t width = std::max(product_.c.rows, product_.c.columns);
+    return {operation, c.tensor(), arithmetic_, bound,
+            detail::MonitorAccess::groups_for(monitor_, width, c.dtype)};
   }
 
   template <class Real>
   Report judge_complex(detail::TakenCall& call) {
     ComplexScalars<std::complex<Real>> scalars(product_, before_);
-    detail::Reading reading = {scalars.whole(), product_.c.tensor(), arithmetic_};
+    detail::Reading reading = reading_of(scalars.whole(), product_.c);
     Report report = call.attempt(reading);
     if (report.verdict != Verdict::kFail) return conclude(call, reading, report);
     BlasMatrix column = product_.c;
@@ -130,7 +131,7 @@ class BlasCheck {
     for (std::int64_t j = 0; j < product_.c.columns; ++j) {
       column.data = product_.c.at(0, j);
       // The terms are in an order that no kernel has, and are rounded once more.
-      reading = {scalars.column(j), column.tensor(), arithmetic_, Bound::kWorstCase};
+      reading = reading_of(scalars.column(j), column, Bound::kWorstCase);
       report = call.attempt(reading);
       if (report.verdict == Verdict::kFail) return conclude(call, reading, report);
       if (!report.ok()) doubt = report;

@@ -67,12 +67,10 @@ class GgmlNodes {
     asked_ = nullptr;
     node_ = &node;
     if (taken_ == nullptr) return !is_stopped;
-    // A callback may forget the stack, but layers last.
-    LayerState& layer = *taken_->layer.detail_state;
+    unpaid_seconds_ = kSplitSeconds;
     if (node.op == GGML_OP_MUL_MAT) check_broadcast();
     if (node.op == GGML_OP_MUL_MAT_ID) check_routed();
     if (node.op == GGML_OP_FLASH_ATTN_EXT) check_attention();
-    layer.monitor->postpone(layer, kSplitSeconds);
     return !is_stopped;
   }
 
@@ -152,6 +150,11 @@ class GgmlNodes {
     });
   }
 
+  /// A node's first call pays for its split.
+  TakenCall begin_call(Layer layer) {
+    return {monitor, layer, taken_->layer, context, std::exchange(unpaid_seconds_, 0)};
+  }
+
   /// Each matrix of the left factor serves a group of the right one's, along both outer axes.
   void check_broadcast() {
     const ggml_tensor& node = *node_;
@@ -212,7 +215,7 @@ class GgmlNodes {
       refuse(stack, stack.obstacle);
       return false;
     }
-    TakenCall call(monitor, slice->layer, stack.layer, context);
+    TakenCall call = begin_call(slice->layer);
     const GgmlConversion conversion = conversion_of(was_raw(*slice));
     const TensorView activations = activations_.through(cpu, input, conversion);
     const Report first =
@@ -304,7 +307,7 @@ class GgmlNodes {
   /// so it comes last.
   MATCHECK_RARE void check_attention() {
     const GgmlAttention flash(*node_);
-    TakenCall call(monitor, taken_->layer, taken_->layer, context);
+    TakenCall call = begin_call(taken_->layer);
     if (!cpu.is_found()) cpu = GgmlCpu::of_this_program();
     const bool is_known_order = GgmlF16Sums::applies_to(flash);
     const auto has_f16_sums = [&] {
@@ -348,6 +351,7 @@ class GgmlNodes {
   GgmlActivations activations_;
   GgmlF16Sums f16_sums_{cpu};
   bool had_f16_sums_ = true;
+  double unpaid_seconds_ = 0;
   const ggml_tensor* asked_ = nullptr;
   /// The stack of the node that was asked about, if it is to be checked.
   GgmlStack* taken_ = nullptr;

@@ -22,19 +22,21 @@ struct Reading {
   Arithmetic arithmetic = {};
   /// In place of the Monitor's.
   std::optional<Bound> bound = std::nullopt;
+  std::optional<int> groups = std::nullopt;
 };
 
 /// Requires a layer of this Monitor that no other thread is checking.
 class TakenCall {
  public:
-  /// The time until `conclude` counts against the budget of `payer`.
-  TakenCall(Monitor& monitor, Layer layer, Layer payer, Context& context)
+  /// The time until `conclude` counts against the budget of `payer`, and so do `unseen_seconds`.
+  TakenCall(Monitor& monitor, Layer layer, Layer payer, Context& context, double unseen_seconds = 0)
       : monitor_(monitor),
         state_(const_cast<MonitorState&>(*layer.detail_state->monitor)),
         layer_(*layer.detail_state),
         payer_(*payer.detail_state),
         context_(context),
         turn_(layer_.turns.load(std::memory_order_relaxed)),
+        unseen_seconds_(unseen_seconds),
         start_(state_.now()) {}
 
   /// Requires a layer with weights.
@@ -50,8 +52,7 @@ class TakenCall {
   }
 
   Report attempt(const Reading& reading) const noexcept {
-    return verify(reading.operation, reading.output,
-                  adapted(options(), reading.arithmetic, reading.bound), context_);
+    return verify(reading.operation, reading.output, adapted(options(), reading), context_);
   }
 
   /// The same for a product with the layer's weights.
@@ -67,14 +68,13 @@ class TakenCall {
     layer_.sampled_work.fetch_add(multiply_adds, std::memory_order_relaxed);
     state_.count(layer_, pass);
     if (pass.checked_share < 1) layer_.unchecked += unchecked_part(pass.checked_share);
-    state_.charge(payer_, start_);
+    state_.charge(payer_, start_, unseen_seconds_);
   }
 
   /// Repeats one that did not pass through the Monitor, for its callbacks, evidence and triage.
   Inspection conclude(const Reading& reading, const std::function<void()>& rerun = {}) {
-    state_.charge(payer_, start_);
-    const VerifyOptions usual =
-        std::exchange(layer_.options, adapted(layer_.options, reading.arithmetic, reading.bound));
+    state_.charge(payer_, start_, unseen_seconds_);
+    const VerifyOptions usual = std::exchange(layer_.options, adapted(layer_.options, reading));
     Inspection inspection =
         MonitorAccess::check_taken(monitor_, Layer{&layer_}, reading.operation, reading.output,
                                    std::nullopt, /*uses_layer_weights=*/false, context_, rerun);
@@ -83,11 +83,15 @@ class TakenCall {
   }
 
  private:
-  [[nodiscard]] static VerifyOptions adapted(VerifyOptions options, const Arithmetic& added,
-                                             std::optional<Bound> bound = std::nullopt) noexcept {
+  static VerifyOptions adapted(VerifyOptions options, const Arithmetic& added) noexcept {
     options.arithmetic = options.arithmetic ? *options.arithmetic + added : added;
-    options.bound = bound.value_or(options.bound);
     return options;
+  }
+
+  static VerifyOptions adapted(VerifyOptions options, const Reading& reading) noexcept {
+    options.bound = reading.bound.value_or(options.bound);
+    if (reading.groups) options.groups = reading.groups;
+    return adapted(options, reading.arithmetic);
   }
 
   Monitor& monitor_;
@@ -96,6 +100,7 @@ class TakenCall {
   LayerState& payer_;
   Context& context_;
   std::uint64_t turn_;
+  double unseen_seconds_;
   double start_;
 };
 

@@ -117,30 +117,22 @@ struct MonitorState {
     return !options.overhead_budget || now() >= layer.due.load(std::memory_order_relaxed);
   }
 
-  /// Books a check that began at `start`. Time in which the layer was idle is not saved up.
-  void charge(LayerState& layer, double start) const {
+  /// Books a check that began at `start`. The budget also pays for `unseen_seconds`, which it has
+  /// cost the runtime where no clock of ours saw it. Time in which the layer was idle is not saved
+  /// up.
+  void charge(LayerState& layer, double start, double unseen_seconds = 0) const {
     const double seconds = now() - start;
     layer.seconds.fetch_add(seconds, std::memory_order_relaxed);
     if (!options.overhead_budget) return;
-    const double pause = pause_after(seconds);
+    const double pause = (seconds + unseen_seconds) *
+                         static_cast<double>(layer_count.load(std::memory_order_relaxed)) /
+                         *options.overhead_budget;
     // A forced check is beyond the budget, and must not be paid off afterwards.
     const bool is_forced = forced_checks.load(std::memory_order_relaxed) > 0;
     double due = layer.due.load(std::memory_order_relaxed);
     while (!layer.due.compare_exchange_weak(due, (is_forced ? start : std::max(due, start)) + pause,
                                             std::memory_order_relaxed)) {
     }
-  }
-
-  /// Takes time from the budget that a check has cost the runtime, where no clock of ours saw it.
-  void postpone(LayerState& layer, double seconds) const noexcept {
-    if (options.overhead_budget && forced_checks.load(std::memory_order_relaxed) <= 0)
-      layer.due.fetch_add(pause_after(seconds), std::memory_order_relaxed);
-  }
-
-  /// How long a layer takes to earn that much of the budget.
-  [[nodiscard]] double pause_after(double seconds) const noexcept {
-    return seconds * static_cast<double>(layer_count.load(std::memory_order_relaxed)) /
-           options.overhead_budget.value_or(1);
   }
 
   /// Does work that no layer is charged for.
