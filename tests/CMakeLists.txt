@@ -42,6 +42,7 @@ add_library(
   compare/weak_points_test.cpp
   runtime/coverage_test.cpp
   runtime/evidence_test.cpp
+  runtime/first_look_test.cpp
   runtime/monitor_test.cpp
   runtime/sharded_test.cpp
   testing/faults_test.cpp

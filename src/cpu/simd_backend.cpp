@@ -31,13 +31,15 @@ namespace matcheck::detail::HWY_NAMESPACE {
 
 #if HWY_TARGET == HWY_AVX3 && (HWY_TARGETS & HWY_AVX2) && HWY_STATIC_TARGET != HWY_AVX2
 // 512-bit arithmetic lowers the clock of many Xeons for the next milliseconds, in which the
-// caller's own kernel runs. One row waits for memory whatever the width, so it is always narrow.
+// caller's own kernel runs. One row gains too little from the width to be worth that.
 namespace narrow = N_AVX2;
 inline bool lowers_clock() { return __builtin_cpu_is("intel"); }
 #else
 namespace narrow = HWY_NAMESPACE;
 inline bool lowers_clock() { return false; }
 #endif
+
+bool is_narrow(const Matrix& x) { return x.rows == 1 && lowers_clock(); }
 
 /// AVX3 is Highway's own word.
 std::string_view name() { return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET); }
@@ -46,9 +48,9 @@ constinit HostBackend backend({
     .name = name,
     .sums_in_f64 = false,
     .project = [](const ProjectJob& job,
-                  double factor) { (job.x.rows == 1 ? narrow::project : project)(job, factor); },
+                  double factor) { (is_narrow(job.x) ? narrow::project : project)(job, factor); },
     .apply = [](const ApplyJob& job,
-                double factor) { (job.a.rows == 1 ? narrow::apply : apply)(job, factor); },
+                double factor) { (is_narrow(job.a) ? narrow::apply : apply)(job, factor); },
     .recompute = recompute,
     .difference = difference,
     .magnitudes = magnitudes,

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -105,14 +106,35 @@ TEST_F(Ggml, EveryTypeOfWeightsPassesAndShowsAFault) {
     for (ggml_tensor* x : {input({512, 1}), input({512, 40}), one_hot})
       run(ggml_mul_mat(graph(), weights, x));
     expect_all_passed(products);
-    damage = [](ggml_tensor& node) { element(node, 45) += 0.2F; };
+    damage = [](ggml_tensor& node) { element(node, (node.ne[1] - 1) * 40 + 5) += 0.2F; };
     run(ggml_mul_mat(graph(), weights, input({512, 2})));
     ASSERT_EQ(failures.size(), 1);
     expect_one_finding(std::exchange(failures, {})[0].report, {1, 5});
+    run(ggml_mul_mat(graph(), weights, input({512, 1})));
+    ASSERT_EQ(failures.size(), 1);
+    expect_one_finding(std::exchange(failures, {})[0].report, {0, 5});
     damage = [](ggml_tensor&) {};
     ++types;
   }
   EXPECT_GE(types, 25);
+}
+
+TEST_F(Ggml, WideQuantisedWeightsShowAnErrorBelowTheRoundingOfTheirActivations) {
+  constexpr Index kSide = 4096;
+  ggml_tensor* const weights = make("weights", GGML_TYPE_Q4_0, {kSide, kSide});
+  run(ggml_mul_mat(graph(), weights, input({kSide, 1})));
+  expect_all_passed(1);
+  for (Index column = 7; column < kSide; column += 203) {
+    damage = [&](ggml_tensor& node) {
+      const auto* const row = static_cast<const float*>(node.data);
+      const double squares = std::inner_product(row, row + kSide, row, 0.0);
+      element(node, column) += static_cast<float>(0.002 * std::sqrt(squares / kSide));
+    };
+    run(ggml_mul_mat(graph(), weights, input({kSide, 1})));
+    ASSERT_EQ(failures.size(), 1);
+    EXPECT_EQ(failures[0].report.groups, 2);
+    expect_one_finding(std::exchange(failures, {})[0].report, {0, column});
+  }
 }
 
 TEST_F(Ggml, OurDecodersGiveTheValuesOfGgmls) {

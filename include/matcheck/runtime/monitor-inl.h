@@ -11,6 +11,7 @@
 #include "matcheck/runtime/detail/monitor_state.h"
 #include "matcheck/runtime/detail/prometheus.h"
 #include "matcheck/runtime/monitor.h"
+#include "matcheck/verify/detail/first_look.h"
 #include "matcheck/verify/report-inl.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
@@ -143,6 +144,26 @@ MATCHECK_API Report MonitorAccess::verify_product(const Operand& input,
                                                   const VerifyOptions& options,
                                                   Context& context) noexcept {
   return verify_call(call_of(input, weights, std::nullopt), output, nullptr, options, context);
+}
+
+MATCHECK_API ChecksumBytes MonitorAccess::checksums_of(Layer layer) noexcept {
+  const std::vector<PreparedWeights>& probes = layer.detail_state->probes;
+  if (probes.size() != 1 || probes[0].detail_state().detached) return {};
+  const PreparedChecksums* const start = prepared_checksums(probes[0].detail_state(), 1);
+  if (start->host_backend == nullptr) return {};
+  const std::byte* const end =
+      static_cast<const std::byte*>(start->table.values) + start->table.bytes();
+  return {start, static_cast<std::size_t>(end - reinterpret_cast<const std::byte*>(start))};
+}
+
+MATCHECK_API std::optional<double> MonitorAccess::first_look(const SingleRow& row,
+                                                             const VerifyOptions& options,
+                                                             const Context& context) noexcept {
+  Matrix a = Matrix::dense(row.input_dtype, 1, row.checksums.table.depth);
+  Matrix c = Matrix::dense(DType::kF32, 1, row.checksums.coefficients.columns);
+  a.base = row.input;
+  c.base = row.output;
+  return margin_at_first_look(row.checksums, a, c, options, context);
 }
 
 MATCHECK_API Inspection MonitorAccess::check_taken(

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -11,8 +12,8 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
-#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -28,34 +29,39 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 
 using GgufFiles = std::vector<std::shared_ptr<const GgufFile>>;
 
-inline void prefetch(const void* first, std::size_t bytes) noexcept {
-  for (std::size_t offset = 0; first != nullptr && offset < bytes; offset += kAlignment)
-    prefetch_ahead<Cache::kSecond>(first, static_cast<std::int64_t>(offset));
-  // GCC drops the calls of a function that only prefetches.
-  asm volatile("");
-}
-
 /// One matrix of a left factor.
 struct GgmlSlice {
   Layer layer = {};
   /// Whether the backend left the activations unconverted last time. It is kept apart for single
   /// rows and for large batches, which often go to different backends.
   std::array<bool, 2> was_raw = {};
+  ChecksumBytes checksums = {};
 };
 
 /// The nodes that share a tensor of weights, or else a name. A skipped one reads one cache line.
 struct alignas(kAlignment) GgmlStack {
+  /// Asks for what a check reads first. Each kernel drives that out of the caches, and a check that
+  /// waited for one piece after the other would take several times as long.
+  template <Cache kCache>
+  void prefetch() const noexcept {
+    // Half of a first-level cache. The sums then read ahead themselves.
+    constexpr std::size_t kMostBytes = 24 << 10;
+    prefetch_all<kCache>(slices.data(), sizeof(GgmlSlice));
+    prefetch_all<kCache>(layer.detail_state, sizeof(LayerState));
+    prefetch_all<kCache>(checksums.start, std::min(checksums.size, kMostBytes));
+  }
+
   /// It is sampled, and counts the work. A single matrix has no other.
   Layer layer = {};
   /// The weights, in memory or in a file; null for a factor that is computed.
   std::unique_ptr<const ggml_tensor> plain;
   /// Why these weights cannot be checked; empty if they can.
   std::string obstacle;
+  std::vector<GgmlSlice> slices;
+  /// Those of a single matrix.
+  ChecksumBytes checksums = {};
   std::shared_ptr<const GgufFile> file;
   std::string name;
-  std::vector<GgmlSlice> slices;
-  /// What a check of a single matrix reads first. It can be on its way while the kernel runs.
-  std::array<std::span<const std::byte>, 4> first_reads = {};
 };
 
 class GgmlLayers {
@@ -85,8 +91,13 @@ class GgmlLayers {
       if (last_ != nullptr) last_->precede(*entry);
     }
     last_ = entry;
-    entry->prefetch_next();
+    prefetch_next();
     return entry->stack != nullptr ? *entry->stack : of_name(node.name);
+  }
+
+  /// Asks for what the next `of_product` will probably read.
+  void prefetch_next() const noexcept {
+    if (last_ != nullptr) last_->prefetch_next();
   }
 
   GgmlStack& of_name(std::string_view name, const LayerOptions& options = {}) {
@@ -151,10 +162,10 @@ class GgmlLayers {
       next_layer = other.stack != nullptr ? other.stack->layer.detail_state : nullptr;
     }
     void prefetch_next() const noexcept {
-      prefetch(next, offsetof(Entry, tensor) + offsetof(ggml_tensor, op));
-      prefetch(next_weights, offsetof(ggml_tensor, name));
-      prefetch(next_stack, kAlignment);
-      prefetch(next_layer, kAlignment);
+      prefetch_all<Cache::kSecond>(next, offsetof(Entry, tensor) + offsetof(ggml_tensor, op));
+      prefetch_all<Cache::kSecond>(next_weights, offsetof(ggml_tensor, name));
+      prefetch_all<Cache::kSecond>(next_stack, kAlignment);
+      prefetch_all<Cache::kSecond>(next_layer, kAlignment);
     }
 
     /// Null if the tensor does not count as weights.
@@ -174,33 +185,34 @@ class GgmlLayers {
   MATCHECK_RARE bool prepare(GgmlStack& stack, GgmlSlice& slice, std::int64_t index) {
     if (!has_reference(stack)) return false;
     const bool is_stack = stack.slices.size() > 1;
-    const std::string name = stack.name + (is_stack ? "[" + std::to_string(index) + "]" : "");
-    // Minima widen the allowance, which leaves no sensitivity to trade for speed.
-    std::optional<int> groups;
-    if (!may_have_minima(stack.plain->type))
-      groups = MonitorAccess::groups_for(monitor_, stack.plain->ne[1], DType::kF32);
-    Status status = MonitorAccess::configure(monitor_, *monitor_.add(name), {.groups = groups});
+    const std::string name =
+        is_stack ? unused_name(stack.name + "[" + std::to_string(index) + "]") : stack.name;
+    Status status = MonitorAccess::configure(monitor_, *monitor_.add(name),
+                                             {.groups = groups_for(*stack.plain)});
     if (status.ok()) {
       const Result<Layer> added =
           monitor_.add_linear(name, ggml_weights(*stack.plain, index), context_);
       slice.layer = *added;
       status = added.status();
     }
-    if (status.ok() && !is_stack) note_first_reads(stack);
+    if (status.ok()) slice.checksums = MonitorAccess::checksums_of(slice.layer);
+    if (!is_stack) stack.checksums = slice.checksums;
     if (stack.file) stack.file->release(*stack.plain);
     stack.obstacle = status.message();
     return status.ok();
   }
 
-  static void note_first_reads(GgmlStack& stack) noexcept {
-    const auto bytes_of = [](const auto& object) { return std::as_bytes(std::span(&object, 1)); };
-    const LayerState& layer = *stack.layer.detail_state;
-    const SharedBlock& checksums = layer.probes[0].detail_state().checksums;
-    constexpr std::size_t kHead = 4096;
-    stack.first_reads = {bytes_of(layer),
-                         bytes_of(stack.slices[0]),
-                         bytes_of(layer.probes[0]),
-                         {&checksums.front<std::byte>(), std::min(checksums.size_bytes(), kHead)}};
+  [[nodiscard]] std::optional<int> groups_for(const ggml_tensor& weights) const noexcept {
+    // Minima widen the allowance, which leaves no sensitivity to trade for speed.
+    if (may_have_minima(weights.type)) return std::nullopt;
+    const int usual = MonitorAccess::groups_for(monitor_, weights.ne[1], DType::kF32);
+    if (float_dtype(weights.type) || monitor_.options().verify.groups) return usual;
+    // Eight checksums would be over 1% of such weights. At K = N = 4096 two show an error of 0.002
+    // rms, where rounding the activations to 8 bits makes one of 0.005.
+    constexpr std::int64_t kColumnsEach = 4096;
+    const auto wanted =
+        static_cast<std::uint64_t>(std::max<std::int64_t>(weights.ne[1] / kColumnsEach, 2));
+    return static_cast<int>(std::min(std::bit_floor(wanted), static_cast<std::uint64_t>(usual)));
   }
 
   static bool is_constant(const ggml_tensor& tensor) noexcept {
@@ -240,12 +252,17 @@ class GgmlLayers {
     return nullptr;
   }
 
+  /// ggml does not keep names unique, and a layer holds one set of weights.
+  std::string unused_name(const std::string& wanted) {
+    std::string name = wanted;
+    for (int copy = 2; !names_.insert(name).second; ++copy)
+      name = wanted + "#" + std::to_string(copy);
+    return name;
+  }
+
   GgmlStack& new_stack(std::string_view name, std::int64_t slices) {
     GgmlStack& stack = stacks_.emplace_back();
-    // ggml does not keep names unique, and a layer holds one set of weights.
-    stack.name = name;
-    for (int copy = 2; !names_.insert(stack.name).second; ++copy)
-      stack.name = std::string(name) + "#" + std::to_string(copy);
+    stack.name = unused_name(std::string(name));
     stack.layer = *monitor_.add(stack.name);
     stack.slices.resize(static_cast<std::size_t>(slices));
     return stack;

@@ -42,6 +42,7 @@ class GgmlNodes {
 
   /// Counts the node, and tells whether it will be checked.
   bool wants(const ggml_tensor& node) {
+    prefetch_later_node(node);
     const bool is_product = node.op == GGML_OP_MUL_MAT || node.op == GGML_OP_MUL_MAT_ID;
     activations_.announce(node);
     asked_ = &node;
@@ -54,7 +55,7 @@ class GgmlNodes {
     GgmlStack* const stack = is_product ? count_product(node) : count_attention(node);
     if (stack == nullptr || !MonitorAccess::takes_call(monitor, stack->layer)) return false;
     taken_ = stack;
-    for (const auto bytes : stack->first_reads) prefetch(bytes.data(), bytes.size());
+    stack->prefetch<Cache::kSecond>();
     return true;
   }
 
@@ -67,10 +68,12 @@ class GgmlNodes {
     asked_ = nullptr;
     node_ = &node;
     if (taken_ == nullptr) return !is_stopped;
+    taken_->prefetch<Cache::kFirst>();
     unpaid_seconds_ = kSplitSeconds;
     if (node.op == GGML_OP_MUL_MAT) check_broadcast();
     if (node.op == GGML_OP_MUL_MAT_ID) check_routed();
     if (node.op == GGML_OP_FLASH_ATTN_EXT) check_attention();
+    layers.prefetch_next();
     return !is_stopped;
   }
 
@@ -88,6 +91,14 @@ class GgmlNodes {
  private:
   /// What ggml spends on a split of its graph: 241 of them add 0.4 to 0.7 ms to a token on a Xeon.
   static constexpr double kSplitSeconds = 2e-6;
+
+  /// A graph's nodes lie behind each other, in about the order in which they are asked about.
+  static void prefetch_later_node(const ggml_tensor& node) noexcept {
+    constexpr auto kLine = static_cast<std::int64_t>(kAlignment);
+    constexpr auto kNodeBytes = static_cast<std::int64_t>(sizeof(ggml_tensor)) + kLine;
+    for (std::int64_t offset = 0; offset < kNodeBytes; offset += kLine)
+      prefetch_ahead(&node, 4 * kNodeBytes + offset);
+  }
 
   /// ggml multiplies quantised weights in integers.
   static ContextOptions sparing_clock(ContextOptions options) noexcept {
@@ -218,19 +229,26 @@ class GgmlNodes {
     TakenCall call = begin_call(slice->layer);
     const GgmlConversion conversion = conversion_of(was_raw(*slice));
     const TensorView activations = activations_.through(cpu, input, conversion);
+    if (slice->checksums.start != nullptr && input.is_one_dense_row() &&
+        output.is_one_dense_row() &&
+        call.passes_at_first_look(
+            {*slice->checksums.start, activations.data, activations.dtype, output.first()},
+            arithmetic_of(conversion.type), multiply_adds(output))) {
+      return true;
+    }
+    return check_in_full(call, index, input, output, activations, conversion);
+  }
+
+  MATCHECK_RARE bool check_in_full(TakenCall& call, std::int64_t index, const GgmlRows& input,
+                                   const GgmlRows& output, const TensorView& activations,
+                                   GgmlConversion conversion) {
     const Report first =
-        stack.plain ? call.attempt(activations, output.floats(), arithmetic_of(conversion.type))
-                    : attempt_unprepared(call, index, activations, output, conversion);
+        taken_->plain ? call.attempt(activations, output.floats(), arithmetic_of(conversion.type))
+                      : call.attempt(reading_of(call, index, activations, output, conversion));
     if (!first.ok()) [[unlikely]]
       return look_closer(call, first, index, input, output);
     call.conclude(first, multiply_adds(output));
     return true;
-  }
-
-  MATCHECK_RARE Report attempt_unprepared(const TakenCall& call, std::int64_t index,
-                                          const TensorView& activations, const GgmlRows& output,
-                                          GgmlConversion conversion) const {
-    return call.attempt(reading_of(call, index, activations, output, conversion));
   }
 
   /// The rest of `check_slice`, after a first attempt that did not pass.

@@ -43,6 +43,11 @@ struct GgmlRows {
     return full;
   }
 
+  [[nodiscard]] bool is_one_dense_row() const noexcept {
+    return shape.rank() == 1 && shape[0] == 1 && tensor->type == GGML_TYPE_F32 &&
+           tensor->nb[0] == sizeof(float);
+  }
+
   /// Requires a float type.
   [[nodiscard]] TensorView floats() const noexcept {
     Shape strides = strides_bytes;

@@ -62,13 +62,22 @@ class TakenCall {
                                          context_);
   }
 
+  /// Concludes the call if it does.
+  bool passes_at_first_look(const SingleRow& row, const Arithmetic& arithmetic,
+                            double multiply_adds) {
+    const std::optional<double> margin =
+        MonitorAccess::first_look(row, adapted(layer_.options, arithmetic), context_);
+    if (!margin) return false;
+    layer_.count_checked(*margin);
+    end_turn(multiply_adds);
+    return true;
+  }
+
   /// Counts an attempt, and tells nobody.
   void conclude(const Report& pass, double multiply_adds) {
-    layer_.turns.store(turn_ + 1, std::memory_order_relaxed);
-    layer_.sampled_work.fetch_add(multiply_adds, std::memory_order_relaxed);
     state_.count(layer_, pass);
     if (pass.checked_share < 1) layer_.unchecked += unchecked_part(pass.checked_share);
-    state_.charge(payer_, start_, unseen_seconds_);
+    end_turn(multiply_adds);
   }
 
   /// Repeats one that did not pass through the Monitor, for its callbacks, evidence and triage.
@@ -83,6 +92,12 @@ class TakenCall {
   }
 
  private:
+  void end_turn(double multiply_adds) {
+    layer_.turns.store(turn_ + 1, std::memory_order_relaxed);
+    layer_.sampled_work.fetch_add(multiply_adds, std::memory_order_relaxed);
+    state_.charge(payer_, start_, unseen_seconds_);
+  }
+
   static VerifyOptions adapted(VerifyOptions options, const Arithmetic& added) noexcept {
     options.arithmetic = options.arithmetic ? *options.arithmetic + added : added;
     return options;

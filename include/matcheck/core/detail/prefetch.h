@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace matcheck::detail {
@@ -17,6 +18,18 @@ template <Cache kCache = Cache::kFirst>
       static_cast<std::uintptr_t>(step_bytes) * static_cast<std::uintptr_t>(steps);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(kCache));
+}
+
+/// Asks for every cache line that holds one of the bytes. Null has none.
+template <Cache kCache>
+[[gnu::always_inline]] inline void prefetch_all(const void* first, std::size_t bytes) noexcept {
+  constexpr std::uintptr_t kLine = 64;
+  const std::uintptr_t end =
+      first != nullptr ? reinterpret_cast<std::uintptr_t>(first) % kLine + bytes : 0;
+  for (std::uintptr_t offset = 0; offset < end; offset += kLine)
+    prefetch_ahead<kCache>(first, static_cast<std::int64_t>(offset));
+  // GCC drops the calls of a function that only prefetches.
+  asm volatile("");
 }
 
 }  // namespace matcheck::detail

@@ -37,8 +37,9 @@ class DeviceLedger final : public LedgerLink {
   void enqueue(LayerState& layer, const PreparedWeights& weights, const Call& call,
                const LoweredCall& lowered, const Check& check, const TensorView& output,
                Context& context) {
-    const CallSignature signature = signature_of(
-        call, output, check.options, lowered.plan->backend_name.data(), /*caller_flushes=*/false);
+    const CallSignature signature =
+        signature_of(CallKind::of(call, output), check.options, lowered.plan->backend_name.data(),
+                     /*caller_flushes=*/false);
     DeviceAccount& account = account_for(layer, weights, call, lowered, signature);
     const std::int64_t rows = check.choice.products.count * check.choice.rows.count;
     // Two calls in one launch would race for their entry. A failure is counted where it belongs.

@@ -3,6 +3,7 @@
 // The steps of Monitor::check one by one, for the library's own integrations, which sample a call
 // before they describe it. They count its work with Monitor::count_work.
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -10,7 +11,25 @@
 #include "matcheck/runtime/detail/multiply_adds.h"
 #include "matcheck/runtime/monitor.h"
 
+namespace matcheck::detail {
+struct PreparedChecksums;
+}
+
 namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// All that a first look reads of a layer's weights. It lasts until they are replaced.
+struct ChecksumBytes {
+  const PreparedChecksums* start = nullptr;
+  std::size_t size = 0;
+};
+
+/// A linear layer's call without a bias, on one dense row that fits it. The output is f32.
+struct SingleRow {
+  const PreparedChecksums& checksums;
+  const void* input;
+  DType input_dtype;
+  const void* output;
+};
 
 /// What is set overrides MonitorOptions::verify for one layer.
 struct LayerOptions {
@@ -45,6 +64,12 @@ struct MonitorAccess {
   static Report verify_product(const Operand& input, const PreparedWeights& weights,
                                const TensorView& output, const VerifyOptions& options,
                                Context& context) noexcept;
+
+  /// Empty unless the layer has one probe of weights that are on the host, and not detached.
+  static ChecksumBytes checksums_of(Layer layer) noexcept;
+  /// The margin, if the row passes on its checksums alone. No Monitor hears of it.
+  static std::optional<double> first_look(const SingleRow& row, const VerifyOptions& options,
+                                          const Context& context) noexcept;
 
   /// The Monitor's own arithmetic wins over `usual_arithmetic`.
   static Inspection check_taken(Monitor& monitor, Layer layer, const Operation& operation,

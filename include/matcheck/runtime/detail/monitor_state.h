@@ -32,6 +32,14 @@ struct alignas(kAlignment) LayerState {
   LayerState(const MonitorState* owner, std::string_view layer_name, const VerifyOptions& verify)
       : monitor(owner), name(layer_name), options(verify) {}
 
+  void count_checked(double margin, std::int64_t count = 1) noexcept {
+    checked.fetch_add(count, std::memory_order_relaxed);
+    double worst = worst_margin.load(std::memory_order_relaxed);
+    while (margin < worst &&
+           !worst_margin.compare_exchange_weak(worst, margin, std::memory_order_relaxed)) {
+    }
+  }
+
   /// Requires the monitor's mutex.
   [[nodiscard]] double unchecked_work() const noexcept {
     const double without_check = work_without_check;
@@ -153,7 +161,7 @@ struct MonitorState {
       layer.last_error = report.status.message();
       return;
     }
-    layer.checked.fetch_add(calls, std::memory_order_relaxed);
+    layer.count_checked(report.margin, calls);
     if (report.verdict == Verdict::kInconclusive) {
       const std::lock_guard lock(mutex);
       layer.inconclusive += calls;
@@ -162,10 +170,6 @@ struct MonitorState {
     if (report.verdict == Verdict::kFail) {
       layer.failed += calls;
       forced_checks = options.checks_after_failure;
-    }
-    double worst = layer.worst_margin.load(std::memory_order_relaxed);
-    while (report.margin < worst && !layer.worst_margin.compare_exchange_weak(
-                                        worst, report.margin, std::memory_order_relaxed)) {
     }
   }
 

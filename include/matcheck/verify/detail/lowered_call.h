@@ -31,8 +31,8 @@ class LoweredCall {
     Backend* host_backend = nullptr;
     if (layer != nullptr && call.b.tensor.device == Device() && options.depth == Depth::kScreen) {
       host_backend = &cpu_backend(context.options().cpu_backend);
-      plan =
-          layer->plan.find<Plan>(signature_of(call, output, options, host_backend, caller_flushes));
+      plan = layer->plan.find<Plan>(
+          signature_of(CallKind::of(call, output), options, host_backend, caller_flushes));
     }
     if (plan != nullptr &&
         lower_dense(call, output, layer->b, layer->b_start, layer->b_bytes, problem)) {
@@ -83,7 +83,8 @@ class LoweredCall {
     }
     const void* backend = &opened.backend();
     if (opened.session() != nullptr) backend = opened.backend().name().data();
-    const CallSignature signature = signature_of(call, tensor, options, backend, caller_flushes);
+    const CallSignature signature =
+        signature_of(CallKind::of(call, tensor), options, backend, caller_flushes);
     if (layer != nullptr && (plan = layer->plan.find<Plan>(signature)) != nullptr) return {};
     const DeviceKind device = tensor.device.kind;
     plan = &own_plan_.emplace(product_facts(call, problem), problem.geometry.n,

@@ -30,6 +30,14 @@ struct Resources {
   std::int64_t first_position = 0;
 };
 
+/// Samples show what the output's own rounding hides from a checksum. Where that is no coarser
+/// than the sum's, they are needed only to measure the noise of a row that does not clear. Where
+/// they cover every column, they make the check exhaustive at no cost.
+inline bool needs_samples(const Plan& plan, const Coefficients& coefficients) noexcept {
+  return plan.precision().has_coarse_output() || plan.precision().partial_unit > 0 ||
+         coefficients.columns <= kMaxSentinels;
+}
+
 /// Methods that return bool return false if the queue failed, unless their name asks a question.
 class Pipeline {
  public:
@@ -116,15 +124,11 @@ class Pipeline {
     }));
   }
 
-  /// Samples show what the output's own rounding hides from a checksum. Where that is no coarser
-  /// than the sum's, they are needed only to measure the noise of a row that does not clear. Where
-  /// they cover every column, they make the check exhaustive at no cost.
   [[nodiscard]] bool samples_first(const ProductSums& sums, const Panel& panel,
                                    std::int64_t index) noexcept {
     const Summer* const summer = resources_.summer;
     return summer == nullptr || summer->whole_rows(panel, index) != nullptr ||
-           !can_recompute(sums) || plan_.precision().has_coarse_output() ||
-           plan_.precision().partial_unit > 0 || sums.coefficients.columns <= kMaxSentinels;
+           !can_recompute(sums) || needs_samples(plan_, sums.coefficients);
   }
 
   MATCHECK_PASSING_PATH [[nodiscard]] bool judge_panel(const SumStore& store,

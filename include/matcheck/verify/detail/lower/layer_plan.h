@@ -65,16 +65,29 @@ class LayerPlan {
 
 inline namespace MATCHECK_MODE {
 
-inline CallSignature signature_of(const Call& call, const TensorView& output,
-                                  const VerifyOptions& options, const void* backend,
-                                  bool caller_flushes) noexcept {
+/// What a signature takes from a call and its output.
+struct CallKind {
+  static CallKind of(const Call& call, const TensorView& output) noexcept {
+    return {call.kind, call.a.tensor.dtype, output.dtype,
+            call.bias ? std::optional(call.bias->tensor.dtype) : std::nullopt, call.scalars};
+  }
+
+  OperationKind kind;
+  DType input;
+  DType output;
+  std::optional<DType> bias = std::nullopt;
+  Scalars scalars = {};
+};
+
+inline CallSignature signature_of(const CallKind& call, const VerifyOptions& options,
+                                  const void* backend, bool caller_flushes) noexcept {
   const auto as_bytes = [](auto... values) {
     std::uint64_t word = 0;
     ((word = word << 8U | static_cast<std::uint8_t>(values)), ...);
     return word;
   };
-  return {as_bytes(call.kind, call.a.tensor.dtype, output.dtype, call.bias.has_value(),
-                   call.bias ? call.bias->tensor.dtype : DType(), options.bound, caller_flushes),
+  return {as_bytes(call.kind, call.input, call.output, call.bias.has_value(),
+                   call.bias.value_or(DType()), options.bound, caller_flushes),
           std::bit_cast<std::uint64_t>(call.scalars.alpha),
           std::bit_cast<std::uint64_t>(call.scalars.beta), backend, options.arithmetic};
 }

@@ -43,6 +43,13 @@ inline ScreenParameters screen_parameters(const Plan& plan, const Coefficients& 
           .beta = beta};
 }
 
+inline RowVerdict test_row(const ScreenParameters& parameters, const ProductSums& sums,
+                           std::int64_t row) noexcept {
+  if (!sums.is_measured(row) || !is_finite(sums.a_norm(row))) return {};
+  const RowSums row_sums = sums.row_sums(row);
+  return screen_row(&parameters, &row_sums);
+}
+
 class Screen {
  public:
   Screen(const Plan& plan, const ProductSums& sums, const NoiseModel& noise, double sigmas,
@@ -55,9 +62,7 @@ class Screen {
         parameters_(screen_parameters(plan, sums.coefficients, sums.beta(), noise, sigmas)) {}
 
   [[nodiscard]] RowVerdict test(std::int64_t row) const noexcept {
-    if (!sums_.is_measured(row) || !is_finite(sums_.a_norm(row))) return {};
-    const RowSums row_sums = sums_.row_sums(row);
-    return screen_row(&parameters_, &row_sums);
+    return test_row(parameters_, sums_, row);
   }
 
   /// Returns whether the row may pass and all its groups are clear, and then counts it as passed.
