@@ -172,6 +172,15 @@ def test_a_broken_dependency_is_no_wrong_tensor():
     assert (done.returncode, done.stderr) == (2, "matcheck: ImportError: broken\n")
 
 
+def test_a_package_that_cannot_be_imported_is_no_wrong_tensor(monkeypatch):
+    Path("numpy.py").write_text("raise MemoryError")
+    monkeypatch.setenv("PYTHONPATH", ".")
+    command = [Path(sys.executable).with_name("matcheck"), "compare", "c.npy", "c.npy", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (2, "matcheck: could not start: MemoryError()\n")
+    assert json.loads(done.stdout)["verdict"] == "error"
+
+
 @pytest.mark.parametrize("name", ["c.npy", "x.npz", "x.safetensors"])
 def test_damaged_files_get_one_line(product, name, random):
     np.savez_compressed("x", c=product[2])
