@@ -284,8 +284,9 @@ inline void apply(const ApplyJob& job, double scale) {
   const bool by_column =
       job.column_shifts == nullptr ? reads_by_column(job.a) : !job.a.has_contiguous_rows();
   with_dtype(job.a.dtype, [&](auto type) {
-    // Convolutions and narrow layers in f32 have few groups. One takes a third of the arithmetic.
-    if constexpr (type() == DType::kF32) {
+    // Convolutions and narrow layers of wide floats have few groups. One takes a third of the
+    // arithmetic.
+    if constexpr (type() == DType::kF32 || type() == DType::kF64) {
       const int groups = job.table.groups;
       if (groups == 1 && by_column) return apply_by_column<type(), 1>(job, scale);
       if (groups == 1) return apply_rows_as<type(), 1>(job, scale);

@@ -125,6 +125,10 @@ MATCHECK_API Inspection MonitorAccess::refuse(Monitor& monitor, Layer layer, con
   return inspection;
 }
 
+MATCHECK_API void MonitorAccess::count(Monitor& monitor, Layer layer, const Report& report) {
+  monitor.state_->count(*layer.detail_state, report);
+}
+
 MATCHECK_API void MonitorAccess::charge(Monitor& monitor, Layer layer, double seconds) {
   monitor.state_->charge(*layer.detail_state, monitor.state_->now() - seconds);
 }

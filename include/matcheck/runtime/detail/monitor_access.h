@@ -55,8 +55,10 @@ struct MonitorAccess {
 
   /// Announces an error, and counts it if the layer is one of the Monitor's.
   static Inspection refuse(Monitor& monitor, Layer layer, const Status& status);
-  /// Books time that the integration has just spent, also against the budget. Requires one of the
-  /// Monitor's layers.
+  /// Counts a taken call that the integration has judged itself. This and `charge` require one of
+  /// the Monitor's layers.
+  static void count(Monitor& monitor, Layer layer, const Report& report);
+  /// Books time that the integration has just spent, also against the budget.
   static void charge(Monitor& monitor, Layer layer, double seconds);
 
   /// `verify` of a product with a layer's weights, without the copy of them that an Operation
