@@ -60,7 +60,8 @@ def _ascending(box: _Box) -> _Box:
     return lowest, counts, [abs(step) for step in steps]
 
 
-def _locate(tensor: _tensors.Tensor, region: _Region) -> tuple[_core.View, _Box]:
+def _writable(tensor: _tensors.Tensor) -> tuple[_core.View, tuple[int, ...]]:
+    """The tensor's memory and its shape."""
     memory = _tensors.view("tensor", tensor)
     if memory.device[0] != "cpu":
         raise ValueError(f"tensor is on {memory.device[0]}; expected it on the host")
@@ -68,7 +69,12 @@ def _locate(tensor: _tensors.Tensor, region: _Region) -> tuple[_core.View, _Box]
     is_copy = isinstance(tensor, _np.generic) or memory.address != array.ctypes.data
     if is_copy or not array.flags.writeable:
         raise ValueError("tensor cannot be written in place; expected a plain, writable one")
-    return memory, _ascending(_box(region, array.shape))
+    return memory, array.shape
+
+
+def _locate(tensor: _tensors.Tensor, region: _Region) -> tuple[_core.View, _Box]:
+    memory, shape = _writable(tensor)
+    return memory, _ascending(_box(region, shape))
 
 
 def fill(tensor: _tensors.Tensor, region: _Region, value: float) -> None:
@@ -90,11 +96,10 @@ def flip_bit(tensor: _tensors.Tensor, region: _Region, bit: int) -> None:
 
 def swap(tensor: _tensors.Tensor, region: _Region, other: _Region) -> None:
     """Exchanges two regions of one size, which may not overlap."""
-    memory, box = _locate(tensor, region)
-    shape = _conversions.to_numpy(tensor).shape
+    memory, shape = _writable(tensor)
     own, second = _box(region, shape), _box(other, shape)
     if second[1:] != own[1:]:
         raise ValueError(
             f"other has counts {second[1]} and steps {second[2]}; expected {own[1]} and {own[2]}"
         )
-    _core.fault_swap(memory, box, _ascending(second)[0])
+    _core.fault_swap(memory, _ascending(own), _ascending(second)[0])
