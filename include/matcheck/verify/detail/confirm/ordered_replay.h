@@ -8,7 +8,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
 #include <optional>
 #include <span>
 #include <utility>
@@ -29,21 +28,20 @@ class OrderedReplay {
 
   /// In order or reversed.
   [[nodiscard]] std::optional<Rounding> find_in_one_sum() noexcept {
-    for (const Split split : {Split::kRuns, Split::kReversed}) {
-      try_order({.split = split});
-      if (block_.bias) try_order({.split = split, .starts_from_bias = true});
+    for (const Order order : {Order::kRuns, Order::kReversed}) {
+      try_order({.order = order});
+      if (block_.bias) try_order({.order = order, .starts_from_bias = true});
     }
     return found_;
   }
 
   [[nodiscard]] std::optional<Rounding> find_in_several_sums() noexcept {
-    for (std::int64_t ways = 2; ways <= kMostWays && block_.a.columns / ways >= kLongSum;
-         ways *= 2) {
-      try_order({ways, Split::kRuns});
-      try_order({ways, Split::kLanes});
+    for (std::size_t ways = 2; ways <= kMostWays && depth() / ways >= kLongSum; ways *= 2) {
+      try_order({.order = Order::kRuns, .count = (depth() + ways - 1) / ways});
+      try_order({.order = Order::kLanes, .count = ways});
       if (ways == 2) continue;
-      try_order({ways, Split::kLanes, Join::kHalves});
-      try_order({ways, Split::kLanes, Join::kNeighbours});
+      try_order({.order = Order::kLanes, .count = ways, .join = Join::kHalves});
+      try_order({.order = Order::kLanes, .count = ways, .join = Join::kNeighbours});
     }
     return found_;
   }
@@ -57,18 +55,11 @@ class OrderedReplay {
   static constexpr std::size_t kLeastDifferentMisses = 12;
   static constexpr Rounding kSingle = {24};
   /// Shorter sums of positive terms cause under a tenth of a TF32 kernel's squared errors.
-  static constexpr std::int64_t kLongSum = 4096;
-  static constexpr std::int64_t kMostWays = 16;
+  static constexpr std::size_t kLongSum = 4096;
+  static constexpr std::size_t kMostWays = 16;
 
-  enum class Split : std::uint8_t { kRuns, kReversed, kLanes };
-  /// How the sums are added up: one by one, or in a tree as vector instructions do.
-  enum class Join : std::uint8_t { kInOrder, kHalves, kNeighbours };
-  struct Order {
-    std::int64_t ways = 1;
-    Split split = Split::kRuns;
-    Join join = Join::kInOrder;
-    bool starts_from_bias = false;
-  };
+  using Order = Shortcut::Order;
+  using Join = Shortcut::Join;
   using Sums = std::array<double, kMostWays>;
 
   /// What is rounded on the way. By default it is a correct kernel with fused multiply-adds.
@@ -78,7 +69,8 @@ class OrderedReplay {
     Rounding sums = kSingle;
   };
 
-  void try_order(const Order& order) noexcept {
+  /// Takes only the order from it: each run or lane is an f32 sum of one term at a time.
+  void try_order(const Shortcut& order) noexcept {
     // A kernel that may round its factors has more ways to be right than `is_proven` tries.
     if (is_settled_ || precision_.input_unit > 0) return;
     order_ = order;
@@ -96,33 +88,21 @@ class OrderedReplay {
     return is_reproduced_by(kernel, 1, 1) && is_reproduced_by(kernel, 2, kFirstLookElements);
   }
 
-  /// The terms of one of the sums, in their order.
-  [[nodiscard]] Block terms_of(std::int64_t way) const noexcept {
-    const std::int64_t depth = block_.a.columns;
-    const auto take = [&](std::int64_t first, std::int64_t length, std::int64_t step) {
-      Block part = block_;
-      part.a = block_.a.take_columns(first, length, step);
-      part.b = block_.b.take_rows(first, length, step);
-      return part;
-    };
-    if (order_.split == Split::kReversed) return take(depth - 1, depth, -1);
-    if (order_.split == Split::kLanes)
-      return take(way, ceil_div(depth - way, order_.ways), order_.ways);
-    const std::int64_t length = ceil_div(depth, order_.ways);
-    return take(way * length, std::min(length, depth - way * length), 1);
+  [[nodiscard]] std::size_t depth() const noexcept {
+    return static_cast<std::size_t>(block_.a.columns);
   }
 
-  [[nodiscard]] double join(Sums sums, const Rounding& rounding) const noexcept {
-    const auto add = [&](double x, double y) { return rounding(x + y); };
-    if (order_.join == Join::kInOrder)
-      return std::accumulate(sums.begin() + 1, sums.begin() + order_.ways, sums[0], add);
-    for (auto half = static_cast<std::size_t>(order_.ways) / 2; half > 0; half /= 2) {
-      for (std::size_t at = 0; at < half; ++at) {
-        sums[at] = order_.join == Join::kHalves ? add(sums[at], sums[at + half])
-                                                : add(sums[2 * at], sums[2 * at + 1]);
-      }
-    }
-    return sums[0];
+  /// The terms of one of the sums, in their order.
+  [[nodiscard]] Block terms_of(std::size_t way) const noexcept {
+    const Shortcut::Terms terms = order_.terms_of(way, depth());
+    const auto length = static_cast<std::int64_t>(terms.length);
+    const bool is_reversed = order_.order == Order::kReversed;
+    const std::int64_t first = is_reversed ? length - 1 : static_cast<std::int64_t>(terms.first);
+    const std::int64_t step = is_reversed ? -1 : static_cast<std::int64_t>(terms.step);
+    Block part = block_;
+    part.a = block_.a.take_columns(first, length, step);
+    part.b = block_.b.take_rows(first, length, step);
+    return part;
   }
 
   /// Sets the misses of a sample of that size. Returns false if the queue failed.
@@ -139,7 +119,8 @@ class OrderedReplay {
     std::array<double, kElements> bias = {};
     std::array<Sums, kElements> sums = {};
     bool is_first = true;
-    for (std::int64_t way = 0; way < order_.ways; ++way) {
+    const std::size_t ways = order_.count_parts(depth());
+    for (std::size_t way = 0; way < ways; ++way) {
       sample_.take(terms_of(way), rows, elements);
       if (is_first) sample_.fetch_results(got.data(), bias.data());
       const bool has_sums = sample_.for_each_chunk([&](double* factors, std::int64_t length) {
@@ -147,7 +128,7 @@ class OrderedReplay {
           return std::span(factors + number * length, static_cast<std::size_t>(length));
         };
         for (std::size_t index = 0; index < count(); ++index) {
-          double& sum = sums[index][static_cast<std::size_t>(way)];
+          double& sum = sums[index][way];
           if (is_first && order_.starts_from_bias)
             sum = kSingle(beta / alpha * std::exchange(bias[index], 0));
           const auto at = static_cast<std::int64_t>(index);
@@ -160,7 +141,8 @@ class OrderedReplay {
     }
     sample_.take(block_, rows, elements);
     for (std::size_t index = 0; index < count(); ++index) {
-      const double product = opaque(alpha * join(sums[index], kernel.sums));
+      const double sum = order_.add_up(std::span(sums[index]).first(ways), shortcut.total);
+      const double product = opaque(alpha * sum);
       const double added = opaque(beta * bias[index]);
       misses_[index] = got[index] - opaque(product + added);
       // Scaling and adding the bias may round in ways that are not replayed.
@@ -209,7 +191,7 @@ class OrderedReplay {
   FactorSample& sample_;
   const Block& block_;
   std::span<const Rounding> candidates_;
-  Order order_;
+  Shortcut order_;
   std::optional<Rounding> found_;
   /// A correct kernel or one with rounded factors has given the results.
   bool is_settled_ = false;

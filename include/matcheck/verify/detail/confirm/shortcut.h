@@ -91,9 +91,46 @@ struct Shortcut {
     kEvenRuns,
     /// Terms are dealt in turn onto `count` totals, which are then added.
     kLanes,
+    /// Tiles of `tile` terms are dealt in turn to `count` parts, as Triton's split-K does.
+    kDealtTiles,
     /// A tensor core: `count` terms and the total are cut at the last place of the largest.
     kAligned,
   };
+
+  /// How separate sums are added up: one by one, or in a tree as vector instructions do.
+  enum class Join : std::uint8_t { kInOrder, kHalves, kNeighbours };
+  struct Terms {
+    std::size_t first;
+    std::size_t length;
+    std::size_t step = 1;
+  };
+
+  /// The runs, lanes or parts among which `depth` terms are divided.
+  [[nodiscard]] std::size_t count_parts(std::size_t depth) const noexcept {
+    return order == Order::kEvenRuns || order == Order::kLanes || order == Order::kDealtTiles
+               ? count
+               : (depth - 1) / count + 1;
+  }
+  /// Those of one run or lane, in ascending order.
+  [[nodiscard]] Terms terms_of(std::size_t index, std::size_t depth) const noexcept {
+    if (order == Order::kLanes) return {index, (depth - index + count - 1) / count, count};
+    if (order != Order::kEvenRuns) return {index * count, std::min(count, depth - index * count)};
+    const std::size_t longer = depth % count;
+    return {index * (depth / count) + std::min(index, longer),
+            depth / count + (index < longer ? 1 : 0)};
+  }
+  /// Overwrites the sums. A tree requires a power of two of them.
+  [[nodiscard]] double add_up(std::span<double> sums, const Storage& store) const noexcept {
+    const auto add = [&](double x, double y) { return store(x + y); };
+    if (join == Join::kInOrder) return std::accumulate(sums.begin(), sums.end(), 0.0, add);
+    for (std::size_t half = sums.size() / 2; half > 0; half /= 2) {
+      for (std::size_t at = 0; at < half; ++at) {
+        sums[at] = join == Join::kHalves ? add(sums[at], sums[at + half])
+                                         : add(sums[2 * at], sums[2 * at + 1]);
+      }
+    }
+    return sums[0];
+  }
 
   /// Before alpha. The sum begins at `start`.
   [[nodiscard]] double sum(const Factors& x, double start) const noexcept {
@@ -111,9 +148,13 @@ struct Shortcut {
   Storage total = {};
   Order order = Order::kRuns;
   std::size_t count = SIZE_MAX / 2;
+  std::size_t tile = 0;
+  Join join = Join::kInOrder;
   /// If not 0, the total moves to a wide one after this many terms.
   std::size_t promoted_every = 0;
   bool starts_from_bias = false;
+  /// The scaling and the bias are rounded like the sum.
+  bool is_narrow_to_the_end = false;
 
  private:
   static constexpr std::size_t kMostLanes = 32;
@@ -132,22 +173,32 @@ struct Shortcut {
     if (order == Order::kReversed || (order == Order::kRuns && count == 1))
       return sum_one_by_one(x, sum);
     const std::size_t depth = x.size();
+    if (depth == 0) return sum;
     if (order == Order::kAligned) {
       for (std::size_t k = 0; k < depth; k += count) sum = add_aligned(x.part(k, count), sum);
       return sum;
     }
     const auto as_part = part.for_loop();
     const auto as_total = total.for_loop();
-    for (std::size_t index = 0, k = 0; k < depth; ++index) {
-      const std::size_t length =
-          order == Order::kRuns ? count : depth / count + (index < depth % count ? 1 : 0);
-      const Factors run = x.part(k, length);
-      const double exact = rounds_factors() ? sum_of_rounded(run) : run.sum();
+    const std::size_t parts = count_parts(depth);
+    for (std::size_t index = 0; index < parts; ++index) {
+      const double exact = sum_of_part(x, index);
       sum += part.rounds() ? as_part(exact) : exact;
       if (total.rounds()) sum = as_total(sum);
-      k += length;
     }
     return sum;
+  }
+
+  [[nodiscard]] double sum_of_part(const Factors& x, std::size_t index) const noexcept {
+    if (order == Order::kDealtTiles) {
+      double sum = 0;
+      for (std::size_t k = index * tile; k < x.size(); k += count * tile)
+        sum += x.part(k, tile).sum();
+      return sum;
+    }
+    const Terms terms = terms_of(index, x.size());
+    const Factors run = x.part(terms.first, terms.length);
+    return rounds_factors() ? sum_of_rounded(run) : run.sum();
   }
 
   [[nodiscard]] double sum_one_by_one(const Factors& x, double sum) const noexcept {
@@ -176,8 +227,7 @@ struct Shortcut {
       for (std::size_t lane = 0; lane < run.size(); ++lane)
         lanes[lane] = as_total(lanes[lane] + run.a[lane] * run.b[lane]);
     }
-    for (std::size_t lane = 0; lane < count; ++lane) sum = part(sum + lanes[lane]);
-    return sum;
+    return sum + add_up(std::span(lanes).first(count), part);
   }
 
   /// A product's exponent is the sum of its factors', as if their fractions were 1.

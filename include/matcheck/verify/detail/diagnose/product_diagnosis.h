@@ -43,16 +43,16 @@ inline Explanation explain_wrong_elements(const Replay& replay, const Strips& st
   if (!found) found = PermutationSearch(replay, strips, /*by_rows=*/true).find();
   if (!found) found = PermutationSearch(replay, strips, /*by_rows=*/false).find();
   if (found) return found;
-  ShortcutSearch shortcuts(replay);
-  if (rounds) found = shortcuts.find_rounded_inputs();
+  std::optional<ShortcutSearch> shortcuts;
+  if (rounds) found = shortcuts.emplace(replay).find_rounded_inputs();
   if (!found) found = the_only({find_misread_a, find_misread_b});
   if (!found) found = find_misplaced_output(replay);
   for (const bool by_rows : {true, false}) {
     if (!found) found = PermutationSearch(replay, strips, by_rows).find_regular();
   }
-  if (!found && rounds) found = shortcuts.find_narrow_sums();
+  if (!found && shortcuts) found = shortcuts->find_narrow_sums();
   if (found) return found;
-  if (shortcuts.ties_with_scale()) return {Cause::kUnknown, ""};
+  if (shortcuts && shortcuts->ties_with_scale()) return {Cause::kUnknown, ""};
   return the_only({find_dropped_tail, find_uniform_scale});
 }
 
