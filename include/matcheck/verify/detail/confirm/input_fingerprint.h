@@ -86,10 +86,12 @@ class InputFingerprint {
  private:
   /// By Hoeffding's inequality chance gets this far less than once in e^15, or 3 million, times.
   static constexpr double kLeastDeviations = 5.5;
-  /// This many take 16 independent parts or more. Chance then fits them to within an eighth of
-  /// their squares less than once in 8^(16 / 2), or 16 million, times.
+  /// It takes d^2 independent parts to reach d deviations, and chance fits n parts to within a
+  /// share f of their squares about once in f^(-n / 2) times. From this d on, those odds are
+  /// enough.
   static constexpr double kLeastDeviationsOfCloseFit = 4;
-  static constexpr double kCloseFit = 0.125;
+  /// An eighth at 4 deviations, and a third at 5.5.
+  static constexpr double kOddsOfCloseFit = 0x1p24;
   /// A bias that is added last barely adds to the errors. One of this many sums of |terms| may have
   /// come first and does.
   static constexpr double kHarmlessBias = 8;
@@ -369,9 +371,10 @@ class InputFingerprint {
     const double* const replay = replay_of(candidate);
     const double unexplained = dot(errors, errors) - 2 * dot(errors, replay) + dot(replay, replay);
     const double deviations = significance(kCandidates[candidate]);
-    return deviations >= kLeastDeviations ||
-           (deviations >= kLeastDeviationsOfCloseFit &&
-            is_within(unexplained, kCloseFit * telling_squares(kCandidates[candidate])));
+    if (deviations >= kLeastDeviations) return true;
+    if (deviations < kLeastDeviationsOfCloseFit) return false;
+    const double share = std::pow(kOddsOfCloseFit, -2 / (deviations * deviations));
+    return is_within(unexplained, share * telling_squares(kCandidates[candidate]));
   }
 
   /// Adds each line that this one is multiplied with, times the error of their element.

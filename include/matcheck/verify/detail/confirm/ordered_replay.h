@@ -54,6 +54,7 @@ class OrderedReplay {
   /// or 479 million, times.
   static constexpr std::size_t kLeastDifferentMisses = 12;
   static constexpr Rounding kSingle = {24};
+  static constexpr Rounding kLeadingBit = {1, Direction::kTowardZero};
   /// Shorter sums of positive terms cause under a tenth of a TF32 kernel's squared errors.
   static constexpr std::size_t kLongSum = 4096;
   static constexpr std::size_t kMostWays = 16;
@@ -140,6 +141,9 @@ class OrderedReplay {
       if (!has_sums) return false;
     }
     sample_.take(block_, rows, elements);
+    // Many sums err by only a few last places, so their misses are told apart by exactly one. Under
+    // a bias that would split the misses that regular data repeats.
+    const bool is_fine = ways > 1 && !block_.bias;
     for (std::size_t index = 0; index < count(); ++index) {
       const double sum = order_.add_up(std::span(sums[index]).first(ways), shortcut.total);
       const double product = opaque(alpha * sum);
@@ -148,7 +152,8 @@ class OrderedReplay {
       // Scaling and adding the bias may round in ways that are not replayed.
       const double scaled =
           (alpha == 1 ? 0 : std::abs(product)) + (beta == 1 ? 0 : std::abs(added));
-      tolerances_[index] = 0x1p-24 * (scaled + std::abs(got[index]));
+      const double result = is_fine ? kLeadingBit(got[index]) : got[index];
+      tolerances_[index] = 0x1p-24 * (scaled + std::abs(result));
     }
     return true;
   }
