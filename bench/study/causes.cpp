@@ -156,29 +156,18 @@ void study_diagnosis_cost(const StudyPlan& plan) {
     one.add(0, 7, rms);
     const Tensor noisy = Tensor(right).fill(
         [&](Index i, Index j) { return right.get(i, j) + rms * random.normal() / 10; });
-    const Tensor swapped =
-        Tensor(right).fill([&](Index i, Index j) { return right.get((i ^ 4) % right.rows(), j); });
+    const Tensor swapped = Tensor(right).fill(
+        [&](Index i, Index j) { return right.get(i ^ std::min<Index>(4, right.rows() / 2), j); });
     std::vector cells = {ratio(one), ratio(noisy), ratio(swapped)};
     for (const Tensor& mistake : mistakes) cells.push_back(ratio(mistake));
     cells.resize(7);
     table.add(name, 1000 * check, cells[0], cells[1], cells[2], cells[3], cells[4], cells[5],
               cells[6]);
   };
-  for (const Size size : {Size{1024, 1024, 1024},
-                          {16, 4096, 4096},
-                          {1, 4096, 4096},
-                          {256, 256, 256},
-                          {128, 4096, 128},
-                          {64, 4096, 64},
-                          {64, 1024, 64},
-                          {64, 256, 64},
-                          {64, 64, 64},
-                          {32, 1024, 32},
-                          {32, 32, 32},
-                          {16, 4096, 16}}) {
-    if (plan.is_quick && size.k > 64) continue;
+  const auto add_rows = [&](Size size, Data data) {
+    if (plan.is_quick && size.k > 64) return;
     for (const DType dtype : {DType::kF32, DType::kBF16}) {
-      const Inputs inputs = make_inputs(dtype, size, Data::kNormal, random);
+      const Inputs inputs = make_inputs(dtype, size, data, random);
       const auto with_a = [&](const auto& value) {
         return multiply_with_openblas({Tensor(inputs.a).fill(value), inputs.b}, dtype);
       };
@@ -187,13 +176,35 @@ void study_diagnosis_cost(const StudyPlan& plan) {
         return inputs.a.get(offset / size.k, offset % size.k);
       };
       add_row(
-          fmt::format("{} {} x {} x {}", name_of(dtype), size.m, size.k, size.n),
+          fmt::format("{} {} x {} x {}{}", name_of(dtype), size.m, size.k, size.n,
+                      data == Data::kPositive ? ", positive" : ""),
           inputs.operation(), multiply_with_openblas(inputs, dtype),
           {with_a([&](Index i, Index k) { return 2 * inputs.a.get(i, k); }), with_a(at_half_stride),
            multiply_with_openblas(rounded_to_tf32(inputs), dtype), sum_in_bf16(inputs)},
           [](const Tensor& c) { return c.view(); });
     }
-  }
+  };
+  for (const Size size : {Size{1024, 1024, 1024},
+                          {16, 4096, 4096},
+                          {1, 4096, 4096},
+                          {256, 256, 256},
+                          {128, 4096, 128},
+                          {64, 16384, 64},
+                          {64, 4096, 64},
+                          {64, 1024, 64},
+                          {64, 256, 64},
+                          {64, 64, 64},
+                          {32, 1024, 32},
+                          {32, 32, 32},
+                          {16, 4096, 16},
+                          {16, 16, 16},
+                          {4, 512, 128},
+                          {1, 256, 64},
+                          {8, 64, 8}})
+    add_rows(size, Data::kNormal);
+  for (const Size size :
+       {Size{256, 256, 256}, {64, 16384, 64}, {32, 1024, 32}, {16, 4096, 16}, {4, 512, 128}})
+    add_rows(size, Data::kPositive);
   const Index tokens = plan.is_quick ? 8 : 256;
   AttentionCase inputs(DType::kBF16, {8, 2, tokens, tokens, 64, 64}, random);
   inputs.options.is_causal = true;

@@ -4,6 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "matcheck/verify/detail/confirm/element_judge.h"
+#include "matcheck/verify/detail/confirm/rounding.h"
+#include "matcheck/verify/detail/diagnose/plain_estimate.h"
 #include "support/checks.h"
 #include "support/planted_causes.h"
 #include "support/quantized.h"
@@ -310,6 +313,47 @@ TEST(DiagnosedArithmetic, NamesANarrowSumUnderAScaleAndABias) {
   EXPECT_THAT(cause_of(inputs, c), has_all("the sum was kept in bf16"));
 }
 
+// Each must be within the reach that decides whether it is replayed.
+TEST(DiagnosedArithmetic, NamesLongSumsInEveryOrder) {
+  Random random(68);
+  for (const Data data : {Data::kNormal, Data::kPositive}) {
+    const Inputs inputs = make_inputs(DType::kF32, {8, 2048, 16}, data, random);
+    for (const DType narrow : {DType::kF16, DType::kBF16}) {
+      const std::string name(name_of(narrow));
+      for (const ModelKernel& kernel :
+           std::vector<ModelKernel>{{.accumulator = narrow},
+                                    {.order = Order::kReversed, .accumulator = narrow},
+                                    {.order = Order::kLanes, .ways = 32, .accumulator = narrow},
+                                    {.accumulator = narrow, .truncates = true}}) {
+        EXPECT_THAT(cause_of(inputs, multiply(inputs, DType::kF32, kernel)),
+                    has_all("the sum was kept in " + name));
+      }
+      const Tensor dealt = Tensor(DType::kF32, 8, 16).fill([&](Index i, Index j) {
+        std::array<double, 3> parts = {};
+        for (Index k = 0; k < 2048; ++k)
+          parts.at(static_cast<std::size_t>(k / 64 % 3)) += inputs.a.get(i, k) * inputs.b.get(k, j);
+        return round_to(parts[0], narrow) + round_to(parts[1], narrow) + round_to(parts[2], narrow);
+      });
+      EXPECT_THAT(cause_of(inputs, dealt), has_all("a sum of 3 parts, each rounded to " + name));
+    }
+  }
+}
+
+TEST(DiagnosedArithmetic, RoundsAlikeInFloatsAndInBits) {
+  Random random(base_seed() + 69);
+  for (const int bits : {4, 8, 11, 24, 53}) {
+    const detail::Rounding nearest = {bits};
+    const detail::Rounding cut = {bits, detail::Direction::kTowardZero};
+    for (int index = 0; index < 2000; ++index) {
+      // With a bit or two more, many are ties.
+      const double value =
+          detail::Rounding{std::min(53, bits + random.pick({1, 2, 53}))}(random.normal());
+      ASSERT_EQ(nearest.to_nearest()(value), nearest(value)) << value;
+      ASSERT_EQ(cut.toward_zero()(value), cut(value)) << value;
+    }
+  }
+}
+
 // Twice a rounded half is the rounded whole.
 TEST(DiagnosedArithmetic, CannotTellRoundedPartsOfConstantDataFromARoundedOutput) {
   const Inputs inputs = constant_inputs(DType::kF32, {8, 64, 8}, 0.7, 1.3);
@@ -383,6 +427,54 @@ TEST(DiagnosedArithmetic, IsNotBlamedForASmallLocalError) {
   EXPECT_EQ(diagnosis_of(inputs.operation(), c.view()).cause, Cause::kUnknown);
   const Report declared = verify(inputs.operation(), c.view(), {.arithmetic = Arithmetic::tf32()});
   EXPECT_EQ(diagnose(declared, inputs.operation(), c.view()).place, Place::kSingleElement);
+}
+
+// The estimate of an allowance is above the true one on normal data, and far below it where each of
+// two lanes has one sign.
+TEST(DiagnosedElements, AreThoseThatTheCheckProvedWrong) {
+  Random random(base_seed() + 70);
+  for (const bool alternates : {false, true}) {
+    Inputs inputs = make_inputs(DType::kF32, {8, 4096, 16},
+                                alternates ? Data::kPositive : Data::kNormal, random);
+    const Tensor a = inputs.a;
+    inputs.a.fill([&](Index i, Index k) { return k % 2 == 0 ? a.get(i, k) : -a.get(i, k); });
+    const Tensor right = multiply(inputs, DType::kF32);
+    Tensor c = right;
+    for (const Index row : {1, 3, 5}) c.add(row, 7, 100);
+    const Report far = verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive});
+    ASSERT_EQ(far.finding_count, 3);
+    c = right;
+    for (const Finding& x : far.findings) {
+      c.set(x.index[0], 7, x.expected + (x.index[0] == 5 ? 0.9 : 1.1) * x.allowed);
+    }
+    const Diagnosis diagnosis = diagnosis_of(inputs.operation(), c.view());
+    EXPECT_EQ(diagnosis.wrong_elements, 2);
+    EXPECT_EQ(diagnosis.last, (Shape{3, 7}));
+  }
+}
+
+TEST(DiagnosedElements, HaveTheJudgesEstimateOfTheirAllowance) {
+  Random random(base_seed() + 82);
+  for (int index = 0; index < 500; ++index) {
+    const detail::ProductFacts facts = {
+        .input = DType::kF32,
+        .output = random.pick({DType::kF32, DType::kBF16}),
+        .k = random.pick<Index>({1, 16, 4096}),
+        .scalars = {random.pick({1.0, -0.3}), random.pick({1.0, 2.0})},
+        .has_bias = true,
+        .shards = random.pick({1, 4})};
+    const detail::ElementBound bound(detail::resolve_precision(
+        facts, random.pick({Arithmetic(), Arithmetic::tf32()}),
+        random.pick({Bound::kRunning, Bound::kWorstCase}), /*caller_flushes=*/false));
+    const double sum = random.normal();
+    const double terms = std::abs(sum) * (1 + 100 * random.uniform());
+    const double partials = static_cast<double>(facts.k) * std::abs(random.normal());
+    const detail::ElementSizes sizes = {random.uniform(), std::abs(sum), random.uniform()};
+    const double full =
+        detail::ElementJudge(bound).estimate_allowance({0, 0, sum, terms, partials}, sizes);
+    // They differ in products of two units.
+    ASSERT_NEAR(detail::PlainEstimate(bound)(sum, terms, partials, sizes), full, full / 32);
+  }
 }
 
 TEST(DiagnosisText, DrawsAMap) {

@@ -59,6 +59,35 @@ TEST_P(LongPositiveSums, FailWithUndeclaredTf32InAFewSums) {
   expect_only_tf32_to_fail(inputs, {.order = Order::kSplitK, .ways = 2, .promotes = true});
 }
 
+// Their own errors cover the pattern, yet take only about 15 different values.
+TEST_P(LongPositiveSums, FailWithUndeclaredTf32InEightLanes) {
+  Random random(83);
+  expect_only_tf32_to_fail(make_inputs(DType::kF32, {8, GetParam(), 8}, Data::kPositive, random),
+                           {.order = Order::kLanes, .ways = 8});
+}
+
+// A report from a file or from Python lacks the rounding, and one of some rows says nothing of the
+// others.
+TEST(RoundedInputs, AreDiagnosedAlikeWhateverTheReportKnows) {
+  Random random(base_seed() + 81);
+  const Inputs inputs = make_inputs(DType::kF32, {32, 4096, 24}, Data::kPositive, random);
+  const Operation operation = inputs.operation();
+  Tensor c = multiply_with_openblas(rounded_to_tf32(inputs), DType::kF32);
+  Report report = verify(operation, c.view(), {.depth = Depth::kExhaustive});
+  ASSERT_EQ(report.detail_rounding.bits, 11);
+  const std::string text = to_string(diagnose(report, operation, c.view()));
+  EXPECT_THAT(text, has_all("cause: inputs rounded to 11 significant bits, to nearest"));
+  report.detail_rounding = {};
+  EXPECT_EQ(to_string(diagnose(report, operation, c.view())), text);
+
+  report = verify(operation, c.view(), {.depth = Depth::kExhaustive, .row_share = 0.9});
+  report.detail_rounding = {11, false};
+  report.verdict = Verdict::kFail;
+  EXPECT_EQ(to_string(diagnose(report, operation, c.view())), text);
+  c.add(5, 5, 100);
+  EXPECT_EQ(diagnose(report, operation, c.view()).place, Place::kSingleElement);
+}
+
 TEST(RoundedInputs, AreFoundInAHundredElementsUnderALargeBias) {
   Random random(base_seed() + 80);
   int failures = 0;

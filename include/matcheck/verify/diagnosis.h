@@ -104,7 +104,8 @@ inline namespace MATCHECK_MODE {
 ///
 /// `report` comes from `verify(operation, output)`, whose tensors must still be intact. It
 /// recomputes every element, so it costs up to twice as much as Depth::kExhaustive, or more for a
-/// small output. A report that did not fail gives an empty diagnosis at no cost.
+/// tiny output or errors that are barely too large. A report that did not fail gives an empty
+/// diagnosis at no cost.
 MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,
                                 const TensorView& output, Context& context) noexcept;
 MATCHECK_API Diagnosis diagnose(const Report& report, const Operation& operation,

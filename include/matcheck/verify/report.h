@@ -86,6 +86,14 @@ enum class Doubt : std::uint8_t {
   kFullRing,
 };
 
+namespace detail {
+/// The rounding behind FindingKind::kRoundedInputs. It has 0 bits if it is not known.
+struct FoundRounding {
+  std::uint8_t bits = 0;
+  bool truncates = false;
+};
+}  // namespace detail
+
 /// The outcome of `verify`. It refers to no tensor or context, so it can be kept and copied freely.
 struct [[nodiscard]] Report {
   Verdict verdict = Verdict::kError;
@@ -101,8 +109,11 @@ struct [[nodiscard]] Report {
   /// The check stopped at VerifyOptions::max_findings, so more may be wrong.
   bool stopped_early = false;
 
-  /// The first doubt that arose, and the element or the start of the row that it concerns.
+  /// The first doubt that arose.
   Doubt doubt = Doubt::kNone;
+  /// Spares `diagnose` a second search. It lies in what would be padding.
+  detail::FoundRounding detail_rounding = {};
+  /// The element or the start of the row that the doubt concerns.
   Shape doubt_index = {};
 
   /// On a pass: an error this large in any one element would have been caught, whatever its

@@ -2,6 +2,7 @@
 
 // The last test of an exhaustive check, once every element has passed on its own.
 
+#include <cstdint>
 #include <optional>
 
 #include "matcheck/backend/detail/select_backend.h"
@@ -32,6 +33,8 @@ MATCHECK_RARE inline Status check_for_rounded_inputs(const Check& check, Queue& 
   report.findings.push_back({FindingKind::kRoundedInputs, unravel(match->position, report.shape),
                              match->got, match->expected});
   report.finding_count = 1;
+  report.detail_rounding = {static_cast<std::uint8_t>(match->rounding.bits),
+                            match->rounding.direction == Direction::kTowardZero};
   report.verdict = Verdict::kFail;
   report.margin = -1;
   return queue.status();

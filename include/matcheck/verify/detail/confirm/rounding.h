@@ -6,9 +6,24 @@
 #include <cstdint>
 
 #include "matcheck/core/config.h"
+#include "matcheck/core/detail/float_format.h"
 #include "matcheck/core/detail/strict_math.h"
 
 namespace matcheck::detail::inline MATCHECK_MODE {
+
+/// Two doubles in one vector register, which every processor has.
+using DoublePair = double __attribute__((vector_size(16)));
+
+[[nodiscard]] inline DoublePair opaque(DoublePair pair) noexcept {
+#if defined(__x86_64__)
+  asm("" : "+x"(pair));
+#elif defined(__aarch64__)
+  asm("" : "+w"(pair));
+#else
+  asm("" : "+m"(pair));
+#endif
+  return pair;
+}
 
 enum class Direction : std::uint8_t { kNearest, kTowardZero, kTiesAway, kDown };
 
@@ -31,6 +46,35 @@ struct Rounding {
     std::uint64_t if_odd;
     std::uint64_t if_negative;
   };
+
+  /// The two usual directions without a visit to the integer registers, which would double the time
+  /// of a running sum. To nearest is Veltkamp's splitting, whose ties go to even.
+  struct ToNearest {
+    /// Beyond this the product may overflow.
+    static constexpr double kLargest = 0x1p970;
+
+    template <class Doubles>
+    [[nodiscard]] Doubles operator()(Doubles value) const noexcept {
+      const Doubles scaled = opaque(opaque(value) * splitter);
+      return opaque(scaled - opaque(scaled - value));
+    }
+
+    double splitter;
+  };
+  struct TowardZero {
+    [[nodiscard]] DoublePair operator()(DoublePair values) const noexcept {
+      using Bits = std::uint64_t __attribute__((vector_size(16)));
+      return std::bit_cast<DoublePair>(std::bit_cast<Bits>(values) & kept);
+    }
+    [[nodiscard]] double operator()(double value) const noexcept {
+      return opaque((*this)(DoublePair{value, value}))[0];
+    }
+
+    std::uint64_t kept;
+  };
+
+  [[nodiscard]] ToNearest to_nearest() const noexcept { return {power_of_two(53 - bits) + 1}; }
+  [[nodiscard]] TowardZero toward_zero() const noexcept { return {masks().kept}; }
 
   [[nodiscard]] Masks masks() const noexcept {
     const auto dropped = static_cast<unsigned>(53 - bits);

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <numeric>
 #include <span>
@@ -29,16 +30,26 @@ struct Storage {
 
   /// The same as a call, for a loop.
   [[nodiscard]] auto for_loop() const noexcept {
-    return [ this, round = rounding.masks(), least = smallest, most = largest ](double value)
-        __attribute__((always_inline)) {
+    const bool is_nearest = rounding.direction == Direction::kNearest;
+    const bool is_usual = is_nearest || rounding.direction == Direction::kTowardZero;
+    return [
+      this, is_nearest, nearest = rounding.to_nearest(), cut = rounding.toward_zero(),
+      least = smallest, most = is_usual ? std::min(largest, Rounding::ToNearest::kLargest) : -1
+    ](double value) __attribute__((always_inline)) {
       const double size = std::abs(value);
       if (size >= least && size <= most) [[likely]]
-        return round(value);
-      return magnitude_bits(value) == 0 || (flushes && size < least) ? 0
-                                                                     : round_to_float(dtype, value);
+        return is_nearest ? nearest(value) : cut(value);
+      return (*this)(value);
     };
   }
-  [[nodiscard]] double operator()(double value) const noexcept { return for_loop()(value); }
+  [[nodiscard]] double operator()(double value) const noexcept {
+    const double size = std::abs(value);
+    if (size >= smallest && size <= largest) [[likely]]
+      return rounding.masks()(value);
+    return magnitude_bits(value) == 0 || (flushes && size < smallest)
+               ? 0
+               : round_to_float(dtype, value);
+  }
 
   Rounding rounding = {};
   /// Its range of normal numbers.
@@ -71,8 +82,29 @@ struct Factors {
     for (; k < size(); ++k) sum += term(a[k], b[k]);
     return sum;
   }
+  /// The same for a `term` that also takes pairs.
+  template <class Term>
+  [[nodiscard]] double sum_of_pairs(const Term& term) const noexcept {
+    const auto pair_at = [](const double* values) {
+      DoublePair pair;
+      std::memcpy(&pair, values, sizeof(pair));
+      return pair;
+    };
+    std::array<DoublePair, 4> sums = {};
+    std::size_t k = 0;
+    for (; k + 2 * sums.size() <= size(); k += 2 * sums.size()) {
+#pragma GCC unroll 4
+      for (std::size_t way = 0; way < sums.size(); ++way)
+        sums[way] += term(pair_at(&a[k + 2 * way]), pair_at(&b[k + 2 * way]));
+    }
+    const DoublePair both = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    double sum = both[0] + both[1];
+    for (; k < size(); ++k) sum += term(a[k], b[k]);
+    return sum;
+  }
   [[nodiscard]] double sum() const noexcept {
-    return sums_before == nullptr ? sum_of(std::multiplies()) : sums_before[size()] - *sums_before;
+    return sums_before == nullptr ? sum_of_pairs(std::multiplies())
+                                  : sums_before[size()] - *sums_before;
   }
 
   std::span<const double> a;
@@ -140,6 +172,24 @@ struct Shortcut {
     return start;
   }
 
+  /// It adds exact terms to its total one at a time, in order and from zero.
+  [[nodiscard]] bool is_plainest() const noexcept {
+    return order == Order::kRuns && count == 1 && !part.rounds() && !rounds_factors() &&
+           promoted_every == 0 && !starts_from_bias;
+  }
+  /// Requires `is_plainest`. Each step waits for the last, so a second sum takes no more time.
+  [[nodiscard]] std::array<double, 2> sum_both(const double* terms,
+                                               const Factors& x) const noexcept {
+    const auto as_total = total.for_loop();
+    double first = 0;
+    double second = 0;
+    for (std::size_t k = 0; k < x.size(); ++k) {
+      first = as_total(first + terms[k]);
+      second = as_total(second + x.a[k] * x.b[k]);
+    }
+    return {first, second};
+  }
+
   [[nodiscard]] bool rounds_factors() const noexcept { return left.rounds() || right.rounds(); }
 
   Storage left = {};
@@ -160,12 +210,24 @@ struct Shortcut {
   static constexpr std::size_t kMostLanes = 32;
 
   [[nodiscard]] double sum_of_rounded(const Factors& x) const noexcept {
-    const auto sum_with = [&](const auto& of_a, const auto& of_b) {
-      return x.sum_of([&](double a, double b) { return of_a(a) * of_b(b); });
+    const auto product_of = [](const auto& of_a, const auto& of_b) {
+      return [=](auto a, auto b) { return of_a(a) * of_b(b); };
     };
-    return left.dtype == DType::kF64 && right.dtype == DType::kF64
-               ? sum_with(left.rounding.masks(), right.rounding.masks())
-               : sum_with(left.for_loop(), right.for_loop());
+    if (left.dtype != DType::kF64 || right.dtype != DType::kF64)
+      return x.sum_of(product_of(left.for_loop(), right.for_loop()));
+    const Rounding& of_a = left.rounding;
+    const Rounding& of_b = right.rounding;
+    const auto both_round = [&](Direction direction) {
+      return (!left.rounds() || of_a.direction == direction) &&
+             (!right.rounds() || of_b.direction == direction);
+    };
+    if (both_round(Direction::kTowardZero))
+      return x.sum_of_pairs(product_of(of_a.toward_zero(), of_b.toward_zero()));
+    if (both_round(Direction::kNearest)) {
+      const double sum = x.sum_of_pairs(product_of(of_a.to_nearest(), of_b.to_nearest()));
+      if (is_finite(sum)) return sum;
+    }
+    return x.sum_of(product_of(of_a.masks(), of_b.masks()));
   }
 
   [[nodiscard]] double sum_in_order(const Factors& x, double sum) const noexcept {

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <utility>
 
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/memory.h"
@@ -25,26 +26,31 @@ class ErrorTally {
         n_(n),
         row_shift_(cell_shift(m, ErrorMap::kMaxRows)),
         column_shift_(cell_shift(n, ErrorMap::kMaxColumns)),
-        diagnosis_(diagnosis) {}
+        map_rows_(static_cast<std::size_t>(((m - 1) >> row_shift_) + 1)),
+        map_columns_(static_cast<std::size_t>(((n - 1) >> column_shift_) + 1)),
+        diagnosis_(diagnosis) {
+    std::fill_n(counts_.begin(), map_rows_ * map_columns_, 0);
+  }
 
   /// For the elements that follow. Batches come in order.
   void start_row(std::int64_t batch, std::int64_t row) noexcept {
-    end_row();
+    if (batch != batch_) end_batch();
     batch_ = batch;
     row_ = row;
+    row_counts_ = &counts_[static_cast<std::size_t>(row >> row_shift_) * map_columns_];
   }
 
   void add_wrong(std::int64_t column, double got) noexcept {
     ++diagnosis_.wrong_elements;
     if (magnitude_bits(got) == 0) ++diagnosis_.zero_elements;
     if (is_nan(got)) ++diagnosis_.nan_elements;
-    in_row_.include(column);
-    ++counts_[static_cast<std::size_t>(row_ >> row_shift_)]
-             [static_cast<std::size_t>(column >> column_shift_)];
+    batch_rows_.include(row_);
+    batch_columns_.include(column);
+    ++row_counts_[column >> column_shift_];
   }
 
   void conclude() noexcept {
-    end_row();
+    end_batch();
     if (diagnosis_.wrong_elements > 0) diagnosis_.place = find_place();
     draw_map();
   }
@@ -54,6 +60,10 @@ class ErrorTally {
     void include(std::int64_t index) noexcept {
       first = std::min(first, index);
       last = std::max(last, index);
+    }
+    void include(const Range& other) noexcept {
+      include(other.first);
+      include(other.last);
     }
     [[nodiscard]] bool is_empty() const noexcept { return first > last; }
     [[nodiscard]] std::int64_t size() const noexcept { return last - first + 1; }
@@ -68,22 +78,20 @@ class ErrorTally {
     return std::countr_zero(std::bit_ceil(static_cast<std::uint64_t>(least)));
   }
 
-  void end_row() noexcept {
-    if (in_row_.is_empty()) return;
-    const std::int64_t start = (batch_ * m_ + row_) * n_;
-    const Shape first = unravel(start + in_row_.first, diagnosis_.shape);
-    const Shape last = unravel(start + in_row_.last, diagnosis_.shape);
-    if (wrong_batches_ == 0) diagnosis_.first = diagnosis_.last = first;
+  void end_batch() noexcept {
+    if (batch_rows_.is_empty()) return;
+    const auto index_of = [&](std::int64_t row, std::int64_t column) {
+      return unravel((batch_ * m_ + row) * n_ + column, diagnosis_.shape);
+    };
+    const Shape first = index_of(batch_rows_.first, batch_columns_.first);
+    const Shape last = index_of(batch_rows_.last, batch_columns_.last);
+    if (wrong_batches_++ == 0) diagnosis_.first = diagnosis_.last = first;
     for (int axis = 0; axis < first.rank(); ++axis) {
       diagnosis_.first[axis] = std::min(diagnosis_.first[axis], first[axis]);
       diagnosis_.last[axis] = std::max(diagnosis_.last[axis], last[axis]);
     }
-    if (batch_ != last_wrong_batch_) ++wrong_batches_;
-    last_wrong_batch_ = batch_;
-    rows_.include(row_);
-    columns_.include(in_row_.first);
-    columns_.include(in_row_.last);
-    in_row_ = {};
+    rows_.include(std::exchange(batch_rows_, {}));
+    columns_.include(std::exchange(batch_columns_, {}));
   }
 
   [[nodiscard]] Place find_place() const noexcept {
@@ -105,17 +113,21 @@ class ErrorTally {
     ErrorMap& map = diagnosis_.map;
     map.cell_rows = std::int64_t{1} << row_shift_;
     map.cell_columns = std::int64_t{1} << column_shift_;
-    map.rows = static_cast<std::size_t>(ceil_div(m_, map.cell_rows));
-    map.columns = static_cast<std::size_t>(ceil_div(n_, map.cell_columns));
+    map.rows = map_rows_;
+    map.columns = map_columns_;
     const auto covered = [](std::size_t cell, std::int64_t size, std::int64_t extent) {
       return std::min(size, extent - static_cast<std::int64_t>(cell) * size);
     };
-    for (std::size_t row = 0; row < map.rows; ++row) {
-      for (std::size_t column = 0; column < map.columns; ++column) {
-        const std::int64_t elements = wrong_batches_ * covered(row, map.cell_rows, m_) *
-                                      covered(column, map.cell_columns, n_);
-        const std::int64_t wrong = counts_[row][column];
-        const char mark = 2 * wrong < elements ? '+' : '#';
+    // Copies, since the compiler must assume that a mark is stored over anything.
+    const std::size_t columns = map_columns_;
+    const std::int64_t width = map.cell_columns;
+    const std::int64_t last_width = covered(columns - 1, width, n_);
+    for (std::size_t row = 0; row < map_rows_; ++row) {
+      const std::int64_t height = wrong_batches_ * covered(row, map.cell_rows, m_);
+      for (std::size_t column = 0; column < columns; ++column) {
+        const std::int64_t wrong = counts_[row * columns + column];
+        const char mark =
+            2 * wrong < height * (column + 1 < columns ? width : last_width) ? '+' : '#';
         map.cells[row][column] = wrong == 0 ? '.' : mark;
       }
     }
@@ -125,15 +137,19 @@ class ErrorTally {
   std::int64_t n_;
   int row_shift_;
   int column_shift_;
+  std::size_t map_rows_;
+  std::size_t map_columns_;
   Diagnosis& diagnosis_;
   std::int64_t batch_ = 0;
   std::int64_t row_ = 0;
-  std::int64_t last_wrong_batch_ = -1;
   std::int64_t wrong_batches_ = 0;
-  Range in_row_;
+  Range batch_rows_;
+  Range batch_columns_;
   Range rows_;
   Range columns_;
-  std::array<std::array<std::int64_t, ErrorMap::kMaxColumns>, ErrorMap::kMaxRows> counts_ = {};
+  /// Row by row, and unset past the map's cells.
+  std::array<std::int64_t, ErrorMap::kMaxRows * ErrorMap::kMaxColumns> counts_;
+  std::int64_t* row_counts_ = counts_.data();
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

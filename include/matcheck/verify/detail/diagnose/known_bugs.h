@@ -7,6 +7,8 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <utility>
 
 #include "matcheck/core/config.h"
 #include "matcheck/core/detail/decode.h"
@@ -66,18 +68,27 @@ inline Explanation find_dropped_tail(const Replay& replay) noexcept {
   double* const misfits = replay.spare_line();
   std::fill_n(misfits, depth - 1, 0.0);
   const double* best = misfits;
+  const double* end = misfits + depth - 1;
+  const double alpha = replay.precision.product.scalars.alpha;
   for (const SampledElement& sample : replay.wrong) {
+    if (!is_finite(sample.error())) return {};
     const Factors x = replay.factors(sample);
+    const double width = replay.width(sample);
+    const double* const last = std::exchange(end, misfits);
     double sum = 0;
-    for (std::size_t k = 0; k + 1 < x.size(); ++k) {
+    for (std::size_t k = 0; misfits + k != last; ++k) {
       sum += x.a[k] * x.b[k];
       if (misfits[k] >= kRuledOut) continue;
-      const double value = replay.precision.product.scalars.alpha * sum + sample.bias;
-      misfits[k] += replay.reproduces(sample, value) ? std::abs(sample.got - value) / sample.error()
-                                                     : kRuledOut;
+      const double miss = sample.got - (alpha * sum + sample.bias);
+      if (!is_within(miss, width)) {
+        misfits[k] = kRuledOut;
+        continue;
+      }
+      misfits[k] += std::abs(miss) / sample.error();
+      if (end == misfits || misfits[k] < *best) best = misfits + k;
+      end = misfits + k + 1;
     }
-    best = std::min_element(misfits, misfits + depth - 1);
-    if (*best >= kRuledOut) return {};
+    if (end == misfits) return {};
   }
   const std::int64_t summed = best - misfits + 1;
   Explanation found(Cause::kDroppedKTail,
@@ -94,12 +105,15 @@ inline std::optional<double> fit_scale(const Replay& replay, bool includes_bias)
   const auto result = [&](const SampledElement& sample) {
     return includes_bias ? sample.got : sample.got - sample.bias;
   };
-  const SampledElement& sharpest =
-      *std::ranges::max_element(replay.wrong, {}, [&](const SampledElement& x) {
-        const double sharpness =
-            x.error() / (replay.precision.is_exact() ? 1 : replay.tolerance(x));
-        return is_finite(sharpness) ? sharpness : 0;
-      });
+  const SampledElement* at_sharpest = &replay.worst();
+  double most = 0;
+  for (const SampledElement& x : replay.wrong) {
+    const double sharpness = x.error() / (replay.precision.is_exact() ? 1 : replay.tolerance(x));
+    if (!is_finite(sharpness) || sharpness <= most) continue;
+    at_sharpest = &x;
+    most = sharpness;
+  }
+  const SampledElement& sharpest = *at_sharpest;
   if (base(sharpest) == 0 || !is_finite(replay.worst().error()) ||
       !replay.is_convincing(replay.evidence_bits(sharpest)))
     return std::nullopt;
@@ -115,33 +129,34 @@ inline std::optional<double> fit_scale(const Replay& replay, bool includes_bias)
       continue;
     }
     const double factor = result(sample) / base(sample);
-    lowest = std::max(lowest, factor - slack / std::abs(base(sample)));
-    highest = std::min(highest, factor + slack / std::abs(base(sample)));
+    const double reach = slack / std::abs(base(sample));
+    lowest = std::max(lowest, factor - reach);
+    highest = std::min(highest, factor + reach);
+    if (lowest > highest) return std::nullopt;
   }
   const double scale = (lowest + highest) / 2;
   // A guess far above the result has widened every interval too much.
-  const bool fits = is_finite(scale) && lowest <= highest && (lowest > 0 || highest < 0) &&
+  const bool fits = is_finite(scale) && (lowest > 0 || highest < 0) &&
                     std::abs(guess) <= 2 * std::max(1.0, std::abs(scale));
   return fits ? std::optional(scale) : std::nullopt;
 }
 
-/// What least squares leave of the wrong samples, in tolerances, when `target` is a multiple of
-/// `base`. Both are functions of a sample.
-template <class Target, class Base>
-double misfit_of_multiple(const Replay& replay, const Target& target, const Base& base) noexcept {
-  // The floor is the rounding of this fit, for integers have no tolerance.
-  const auto width = [&](const SampledElement& x) {
-    return std::max(replay.tolerance(x), 0x1p-40 * (std::abs(x.got) + x.error()));
-  };
+/// A value for each wrong sample, in its tolerances.
+using Weighed = std::array<double, ErrorScan::kMostWrong>;
+
+/// What least squares leave of the first `count`, when `target` is a multiple of `base`.
+inline double misfit_of_multiple(const Weighed& target, const Weighed& base,
+                                 std::size_t count) noexcept {
   double shared = 0;
   double squares = 0;
-  for (const SampledElement& x : replay.wrong) {
-    shared += target(x) / width(x) * (base(x) / width(x));
-    squares += base(x) / width(x) * (base(x) / width(x));
+  for (std::size_t index = 0; index < count; ++index) {
+    shared += target[index] * base[index];
+    squares += base[index] * base[index];
   }
+  const double factor = shared / squares;
   double misfit = 0x1p-20;
-  for (const SampledElement& x : replay.wrong) {
-    const double rest = (target(x) - shared / squares * base(x)) / width(x);
+  for (std::size_t index = 0; index < count; ++index) {
+    const double rest = target[index] - factor * base[index];
     misfit += rest * rest;
   }
   return misfit;
@@ -153,24 +168,34 @@ inline bool is_better_as_scale(const Replay& replay) noexcept {
   // Of two fits to n samples, one that leaves a share s of the other's squares is s^(-n/2) times
   // as likely.
   constexpr double kLeadBits = 8;
-  const auto product = [](const SampledElement& x) { return x.product(); };
-  const auto expected = [](const SampledElement& x) { return x.expected; };
-  const auto error = [](const SampledElement& x) { return x.got - x.expected; };
-  const auto got = [](const SampledElement& x) { return x.got; };
-  const auto constant = [&](const SampledElement&) { return replay.worst().error(); };
-  const double rival = std::min(misfit_of_multiple(replay, error, constant),
-                                misfit_of_multiple(replay, got, constant));
-  const double own = std::min(misfit_of_multiple(replay, error, product),
-                              misfit_of_multiple(replay, error, expected));
-  const double lead =
-      opaque(static_cast<double>(replay.wrong.size() - 1) / 2 * std::log2(rival / own));
+  const std::size_t count = replay.wrong.size();
+  Weighed product = {};
+  Weighed expected = {};
+  Weighed error = {};
+  Weighed got = {};
+  Weighed constant = {};
+  for (std::size_t index = 0; index < count; ++index) {
+    const SampledElement& x = replay.wrong[index];
+    // The floor is the rounding of this fit, for integers have no tolerance.
+    const double width = std::max(replay.tolerance(x), 0x1p-40 * (std::abs(x.got) + x.error()));
+    product[index] = x.product() / width;
+    error[index] = (x.got - x.expected) / width;
+    got[index] = x.got / width;
+    expected[index] = got[index] - error[index];
+    constant[index] = replay.worst().error() / width;
+  }
+  const double rival = std::min(misfit_of_multiple(error, constant, count),
+                                misfit_of_multiple(got, constant, count));
+  const double own = std::min(misfit_of_multiple(error, product, count),
+                              misfit_of_multiple(error, expected, count));
+  const double lead = opaque(static_cast<double>(count - 1) / 2 * std::log2(rival / own));
   return !is_nan(lead) && lead >= kLeadBits;
 }
 
 /// Where the results are all about equal, a scale fits any mistake. The cause is then kUnknown.
 inline Explanation find_uniform_scale(const Replay& replay) noexcept {
   std::optional<double> scale = fit_scale(replay, /*includes_bias=*/false);
-  if (!scale) scale = fit_scale(replay, /*includes_bias=*/true);
+  if (!scale && replay.problem.bias) scale = fit_scale(replay, /*includes_bias=*/true);
   if (!scale) return {};
   const double shift = replay.worst().got - replay.worst().expected;
   if (replay.is_reproduced_by([&](const SampledElement& x) { return x.expected + shift; }) ||

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -38,17 +39,24 @@ class StrideGuesses {
  public:
   static constexpr std::size_t kMost = 48;
 
-  StrideGuesses(const Matrix& x, const Geometry& geometry) noexcept : own_(Strides::of(x)) {
+  /// It leaves out those for which `is_possible` is false.
+  template <class IsPossible>
+  StrideGuesses(const Matrix& x, const Geometry& geometry, const IsPossible& is_possible) noexcept {
+    const Strides own = Strides::of(x);
+    const auto add = [&](Strides guess) {
+      if (guess != own && is_possible(guess) && std::find(begin(), end(), guess) == end())
+        guesses_[count_++] = guess;
+    };
     add({x.columns, 1});
     add({1, x.rows});
-    add({own_.column, own_.row});
+    add({own.column, own.row});
     const bool is_by_rows =
-        x.columns == 1 || (x.rows > 1 && std::abs(own_.row) > std::abs(own_.column));
-    const std::int64_t leading = is_by_rows ? own_.row : own_.column;
+        x.columns == 1 || (x.rows > 1 && std::abs(own.row) > std::abs(own.column));
+    const std::int64_t leading = is_by_rows ? own.row : own.column;
     const std::int64_t length = is_by_rows ? x.columns : x.rows;
     const auto add_leading = [&](std::int64_t stride) {
       if (stride < 0 && leading >= 0) return;
-      add(is_by_rows ? Strides{stride, own_.column} : Strides{own_.row, stride});
+      add(is_by_rows ? Strides{stride, own.column} : Strides{own.row, stride});
     };
     for (const std::int64_t stride : {length, geometry.m, geometry.n, geometry.k, std::int64_t{0},
                                       leading / 2, leading / 4, 2 * leading, 4 * leading})
@@ -59,18 +67,13 @@ class StrideGuesses {
       add_leading(leading + step);
       add_leading(leading - step);
     }
-    add(is_by_rows ? Strides{own_.row, 1} : Strides{1, own_.column});
+    add(is_by_rows ? Strides{own.row, 1} : Strides{1, own.column});
   }
 
   [[nodiscard]] const Strides* begin() const noexcept { return guesses_.data(); }
   [[nodiscard]] const Strides* end() const noexcept { return begin() + count_; }
 
  private:
-  void add(Strides guess) noexcept {
-    if (guess != own_ && std::find(begin(), end(), guess) == end()) guesses_[count_++] = guess;
-  }
-
-  Strides own_;
   std::array<Strides, kMost> guesses_ = {};
   std::size_t count_ = 0;
 };
@@ -91,6 +94,7 @@ class Footprint {
     const Footprint part(x);
     return lowest_ <= part.lowest_ && part.highest_ <= highest_;
   }
+  [[nodiscard]] std::int64_t span_bytes() const noexcept { return highest_ - lowest_; }
   /// Most wrong strides lead outside for every sample, so this makes no view of the line.
   [[nodiscard]] bool holds_line(const Matrix& x, std::int64_t line, bool is_row) const noexcept {
     const std::int64_t first =
@@ -119,74 +123,102 @@ inline std::optional<Matrix> in_other_order(const Matrix& x) noexcept {
   return std::nullopt;
 }
 
-/// Whether the samples come about if each block is first passed to `misread`. One of several
-/// guesses must hold throughout.
-template <class Misread>
-bool is_reproduced_by_factors(const Replay& replay, double tried, const Misread& misread) noexcept {
-  const Problem& problem = replay.problem;
-  const Footprint a(problem.a, problem.geometry.batch);
-  const Footprint b(problem.b, problem.geometry.batch);
-  std::int64_t batch = replay.worst().batch;
-  Block block = problem.block(batch);
-  misread(block);
-  const auto value_of = [&](const SampledElement& sample) -> std::optional<double> {
-    if (std::exchange(batch, sample.batch) != sample.batch) {
-      block = problem.block(batch);
-      misread(block);
-    }
-    if (!a.holds_line(block.a, sample.row, /*is_row=*/true) ||
-        !b.holds_line(block.b, sample.column, /*is_row=*/false))
-      return std::nullopt;
-    const double product = replay.product(block, sample.row, sample.column);
-    // The gaps in a tensor may hold anything, and a NaN from them tells nothing.
-    if (!is_finite(product) && !is_finite(sample.got)) return std::nullopt;
-    return product + sample.bias;
-  };
-  return tried > 1 ? replay.is_reproduced_throughout_by(value_of, tried)
-                   : replay.is_reproduced_by(value_of);
-}
+/// Replays mistakes in reading one of the factors.
+class MisreadFactor {
+ public:
+  MisreadFactor(const Replay& replay, bool is_a) noexcept
+      : replay_(replay),
+        is_a_(is_a),
+        factor_(is_a ? replay.problem.a : replay.problem.b),
+        footprint_(factor_, replay.problem.geometry.batch) {}
 
-inline Explanation find_misread_factor(const Replay& replay, Matrix Block::*factor) noexcept {
-  const bool is_a = factor == &Block::a;
-  const std::string_view side = is_a ? "left" : "right";
-  const Geometry& geometry = replay.problem.geometry;
-  const Matrix first = replay.problem.block(0).*factor;
-  if (geometry.k == 0) return {};
-  if (in_other_order(first) && is_reproduced_by_factors(replay, 1, [&](Block& block) {
-        block.*factor = in_other_order(block.*factor).value_or(first);
-      })) {
-    return {is_a ? Cause::kTransposedA : Cause::kTransposedB, "a transposed operand: the {} one",
-            side};
+  [[nodiscard]] Explanation find() const noexcept {
+    const std::string_view side = is_a_ ? "left" : "right";
+    const Matrix& first = factor_.first;
+    if (replay_.problem.geometry.k == 0) return {};
+    const std::optional<Matrix> turned = in_other_order(first);
+    if (turned && fits(1, [&](const Matrix& x) { return in_other_order(x).value_or(x); })) {
+      return {is_a_ ? Cause::kTransposedA : Cause::kTransposedB, "a transposed operand: the {} one",
+              side};
+    }
+    constexpr double kTried = StrideGuesses::kMost;
+    if (replay_.problem.batch_count() > 1 && fits(kTried, [&](const Matrix&) { return first; })) {
+      return {Cause::kWrongStride, "a wrong stride: every batch read the {} operand of the first",
+              side};
+    }
+    if (!first.is_in_memory()) return {};
+    const Strides own = Strides::of(first);
+    const auto is_untried = [&](Strides guess) {
+      return is_possible(guess, own) && !(turned && guess == Strides::of(*turned));
+    };
+    for (const Strides& guess : StrideGuesses(first, replay_.problem.geometry, is_untried)) {
+      if (!fits(kTried, [&](const Matrix& x) { return guess.applied_to(x); })) continue;
+      return {Cause::kWrongStride,
+              "a wrong stride: the {} operand, as {}, has strides ({}, {}) and was read "
+              "with ({}, {})",
+              side,
+              std::string_view(is_a_ ? "[m, k]" : "[k, n]"),
+              own.row,
+              own.column,
+              guess.row,
+              guess.column};
+    }
+    return {};
   }
-  constexpr double kTried = StrideGuesses::kMost;
-  if (replay.problem.batch_count() > 1 &&
-      is_reproduced_by_factors(replay, kTried, [&](Block& block) { block.*factor = first; })) {
-    return {Cause::kWrongStride, "a wrong stride: every batch read the {} operand of the first",
-            side};
+
+ private:
+  /// Of the factor: the sample's row of A, or its column of B.
+  [[nodiscard]] std::int64_t line_of(const SampledElement& sample) const noexcept {
+    return is_a_ ? sample.row : sample.column;
   }
-  if (!first.is_in_memory()) return {};
-  const Strides own = Strides::of(first);
-  for (const Strides& guess : StrideGuesses(first, geometry)) {
-    const auto misread = [&](Block& block) { block.*factor = guess.applied_to(block.*factor); };
-    if (!is_reproduced_by_factors(replay, kTried, misread)) continue;
-    return {Cause::kWrongStride,
-            "a wrong stride: the {} operand, as {}, has strides ({}, {}) and was read "
-            "with ({}, {})",
-            side,
-            std::string_view(is_a ? "[m, k]" : "[k, n]"),
-            own.row,
-            own.column,
-            guess.row,
-            guess.column};
+
+  /// A line must fit in the tensor. The first one has no other place, so if it gave a wrong element
+  /// the stride along K is to blame.
+  [[nodiscard]] bool is_possible(Strides guess, Strides own) const noexcept {
+    const std::int64_t along = is_a_ ? guess.column : guess.row;
+    if (along == (is_a_ ? own.column : own.row))
+      return !replay_.first_far_off || line_of(*replay_.first_far_off) > 0;
+    return std::abs(along) * item_bytes_ <= longest_step_bytes_;
   }
-  return {};
-}
+
+  /// Whether the samples come about if the factor is `misread(own)`. One of several guesses must
+  /// hold throughout.
+  template <class Misread>
+  [[nodiscard]] bool fits(double tried, const Misread& misread) const noexcept {
+    const Problem& problem = replay_.problem;
+    const auto value_of = [&](const SampledElement& sample) -> std::optional<double> {
+      Matrix a = problem.a.at(sample.batch, problem.geometry.batch);
+      Matrix b = problem.b.at(sample.batch, problem.geometry.batch);
+      Matrix& factor = is_a_ ? a : b;
+      factor = misread(factor);
+      if (!footprint_.holds_line(factor, line_of(sample), is_a_)) return std::nullopt;
+      const double product = replay_.precision.product.scalars.alpha *
+                             replay_.factors(a, b, sample.row, sample.column).sum();
+      // The gaps in a tensor may hold anything, and a NaN from them tells nothing.
+      if (!is_finite(product) && !is_finite(sample.got)) return std::nullopt;
+      return product + sample.bias;
+    };
+    constexpr Replay::Cost kCost = Replay::Cost::kWholeSum;
+    return tried > 1 ? replay_.is_reproduced_throughout_by(value_of, tried, kCost)
+                     : replay_.is_reproduced_by(value_of, tried, kCost);
+  }
+
+  const Replay& replay_;
+  bool is_a_;
+  const BatchedMatrix& factor_;
+  Footprint footprint_;
+  std::int64_t item_bytes_ = size_bytes(factor_.first.dtype);
+  std::int64_t longest_step_bytes_ = replay_.problem.geometry.k > 1
+                                         ? footprint_.span_bytes() /
+                                               (replay_.problem.geometry.k - 1)
+                                         : std::numeric_limits<std::int64_t>::max();
+};
 
 inline Explanation find_misread_a(const Replay& replay) noexcept {
-  return find_misread_factor(replay, &Block::a);
+  return MisreadFactor(replay, /*is_a=*/true).find();
 }
 inline Explanation find_misread_b(const Replay& replay) noexcept {
-  return find_misread_factor(replay, &Block::b);
+  return MisreadFactor(replay, /*is_a=*/false).find();
 }
 
 /// An address then holds the element that the wrong strides send there, if any. Strides that
@@ -196,16 +228,21 @@ inline Explanation find_misplaced_output(const Replay& replay) noexcept {
   if (!replay.problem.c.first.is_in_memory()) return {};
   const Strides own = Strides::of(replay.problem.c.first);
   if (own.row < 0 || own.column < 0) return {};
-  for (const Strides& guess : StrideGuesses(replay.problem.c.first, geometry)) {
-    const bool is_by_rows = guess.column == 1 && guess.row >= geometry.n;
-    if (!is_by_rows && (guess.row != 1 || guess.column < geometry.m)) continue;
+  const auto goes_by_rows = [&](Strides x) { return x.column == 1 && x.row >= geometry.n; };
+  // The first row has no other place if only the stride between rows is wrong.
+  const bool has_wrong_first_row = replay.first_far_off && replay.first_far_off->row == 0;
+  const auto is_possible = [&](Strides x) {
+    return goes_by_rows(x) ? !has_wrong_first_row || own.column != 1
+                           : x.row == 1 && x.column >= geometry.m;
+  };
+  for (const Strides& guess : StrideGuesses(replay.problem.c.first, geometry, is_possible)) {
+    const bool is_by_rows = goes_by_rows(guess);
     const auto stored = [&](const SampledElement& sample) -> std::optional<double> {
       const std::int64_t offset = sample.row * own.row + sample.column * own.column;
       const std::int64_t row = is_by_rows ? offset / guess.row : offset % guess.column;
       const std::int64_t column = is_by_rows ? offset % guess.row : offset / guess.column;
       if (row >= geometry.m || column >= geometry.n) return std::nullopt;
-      const Block block = replay.block_of(sample);
-      return replay.product(block, row, column) + replay.bias(block, row, column);
+      return replay.right_value(sample.batch, row, column).total();
     };
     if (!replay.is_reproduced_throughout_by(stored, StrideGuesses::kMost)) continue;
     return {Cause::kWrongStride,
@@ -265,7 +302,8 @@ inline Explanation find_misread_bias(const Replay& replay) noexcept {
     if (fits([&](const Matrix& x, std::int64_t i, std::int64_t j) { return at(x, i, j + shift); }))
       return {Cause::kMisreadBias, "a misread bias: column j got that of j{:+}", shift};
   }
-  for (const Strides& guess : StrideGuesses(first, problem.geometry)) {
+  for (const Strides& guess :
+       StrideGuesses(first, problem.geometry, [](Strides) { return true; })) {
     if (!fits_strides(guess)) continue;
     return {Cause::kMisreadBias,
             "a misread bias: it has strides ({}, {}) and was read with ({}, {})",

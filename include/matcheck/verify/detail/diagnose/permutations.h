@@ -19,32 +19,34 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 /// Finds each sampled line's source by its part of a strip, and then replays the samples from it.
 class PermutationSearch {
  public:
-  PermutationSearch(const Replay& replay, const Strips& strips, bool by_rows) noexcept
+  PermutationSearch(const Replay& replay, bool by_rows) noexcept
       : replay_(replay),
-        strip_(by_rows ? strips.of_rows : strips.of_columns),
-        batch_(strips.batch),
+        strip_(by_rows ? replay.strips.of_rows : replay.strips.of_columns),
+        batch_(replay.strips.batch),
         by_rows_(by_rows),
-        lines_(by_rows ? replay.problem.block(batch_) : replay.problem.block(batch_).transposed()) {
+        lines_(replay.problem.c.at(batch_, replay.problem.geometry.batch)) {
+    if (!by_rows) lines_ = lines_.transposed();
   }
 
   /// Lines of the output move with their bias, and those of a factor without it.
   [[nodiscard]] Explanation find() const noexcept {
-    if (lines_.c.rows < 2 || !is_finite(replay_.worst().error())) return {};
+    if (lines_.rows < 2 || !is_finite(replay_.worst().error())) return {};
     const Explanation found = find(/*moves_bias=*/true);
-    return found || !lines_.bias ? found : find(/*moves_bias=*/false);
+    return found || !replay_.problem.bias ? found : find(/*moves_bias=*/false);
   }
 
   /// Lines of a few elements in 16 bits resemble many others, so no search finds their sources.
   /// The orders of swizzles and packed weights need none.
   [[nodiscard]] Explanation find_regular() const noexcept {
-    const std::int64_t count = lines_.c.rows;
-    if (count < 2 || strip_.width < lines_.c.columns || !is_finite(replay_.worst().error()))
+    const std::int64_t count = lines_.rows;
+    if (count < 2 || strip_.width < lines_.columns || !is_finite(replay_.worst().error()))
       return {};
+    if (!has_a_source(replay_.worst())) return {};
     Explanation found;
     const auto consider = [&](const auto& source_of_line) {
-      for (const bool moves_bias : {true, false}) {
-        if (!found) found = replay_order(source_of_line, moves_bias);
-      }
+      if (!found) found = replay_order(source_of_line, /*moves_bias=*/true);
+      if (!found && replay_.problem.bias)
+        found = replay_order(source_of_line, /*moves_bias=*/false);
     };
     for (const std::int64_t shift : {std::int64_t{1}, count - 1})
       consider([&](std::int64_t line) { return (line + shift) % count; });
@@ -90,7 +92,7 @@ class PermutationSearch {
 
   [[nodiscard]] Part part_of(std::int64_t line) const noexcept {
     Part got = {};
-    replay_.queue.fetch(lines_.c.take_rows(line, 1).take_columns(strip_.first, strip_.width),
+    replay_.queue.fetch(lines_.take_rows(line, 1).take_columns(strip_.first, strip_.width),
                         got.data());
     return replay_.queue.finish() ? got : Part();
   }
@@ -105,7 +107,7 @@ class PermutationSearch {
   [[nodiscard]] Source source_of(std::int64_t line, const Part& got,
                                  bool moves_bias) const noexcept {
     Source best;
-    for (std::int64_t source = 0; source < lines_.c.rows; ++source) {
+    for (std::int64_t source = 0; source < lines_.rows; ++source) {
       double misfit = 0;
       for (std::int64_t slot = 0; slot < strip_.width; ++slot)
         misfit +=
@@ -115,6 +117,18 @@ class PermutationSearch {
       if (misfit < best.misfit) best = {source, misfit, best.runner_up};
     }
     return best;
+  }
+
+  /// Whether any line has the sample's value in its place. Requires a strip that holds whole lines.
+  [[nodiscard]] bool has_a_source(const SampledElement& sample) const noexcept {
+    const double width = replay_.width(sample);
+    for (std::int64_t source = 0; sample.batch == batch_ && source < lines_.rows; ++source) {
+      const Strip::Value& right = strip_.at(source, along(sample));
+      if (is_within(sample.got - right.total(), width) ||
+          is_within(sample.got - (right.product + sample.bias), width))
+        return true;
+    }
+    return sample.batch != batch_;
   }
 
   /// Of the line's elements in the strip. Their allowance is the sample's, so a miss says nothing.
@@ -161,32 +175,34 @@ class PermutationSearch {
   [[nodiscard]] Explanation find(bool moves_bias) const noexcept {
     std::array<Move, kMostLines> moves = {};
     Move* end = moves.data();
+    const double choice_bits = std::log2(static_cast<double>(lines_.rows));
+    const double plenty = kConvincingBits + kMostLines * choice_bits;
     double bits = 0;
     for (const SampledElement& sample : replay_.wrong) {
       const std::int64_t line = across(sample);
       const Move* const known =
           std::find_if(moves.data(), end, [&](const Move& move) { return move.to == line; });
       if (sample.batch != batch_ || known == moves.data() + kMostLines) continue;
-      const Part got = part_of(line);
+      const Part got = known == end ? part_of(line) : Part();
       const Source source =
           known == end ? source_of(line, got, moves_bias) : Source{known->from, 0};
       // Among lines that are alike in the strip, as zeros are, the source is anyone's guess.
       const double near = 2 * static_cast<double>(strip_.width) * replay_.tolerance(sample);
       if (source.runner_up <= 2 * source.misfit && source.runner_up <= near) continue;
       const std::int64_t at = along(sample);
-      const double product = by_rows_ ? replay_.product(lines_, source.line, at)
-                                      : replay_.product(lines_.transposed(), at, source.line);
-      const double bias = moves_bias ? replay_.bias(lines_, source.line, at) : sample.bias;
-      if (!replay_.reproduces(sample, product + bias)) return {};
-      if (product != 0) bits += replay_.evidence_bits(sample);
+      const Strip::Value right = by_rows_ ? replay_.right_value(batch_, source.line, at)
+                                          : replay_.right_value(batch_, at, source.line);
+      if (!replay_.reproduces(sample, right.product + (moves_bias ? right.bias : sample.bias)))
+        return {};
+      if (right.product != 0 && bits < plenty) bits += replay_.evidence_bits(sample);
       if (known != end) continue;
-      const bool is_copy = is_same(replay_.read(lines_.c, source.line, at), sample.got) &&
-                           part_of(source.line) == got;
+      const bool is_copy =
+          is_same(replay_.read(lines_, source.line, at), sample.got) && part_of(source.line) == got;
       if (is_copy || std::any_of(moves.data(), end, [&](Move x) { return x.from == source.line; }))
         return {};
       *end++ = {source.line, line};
-      bits += bits_in_strip(sample, got, source.line, moves_bias) -
-              std::log2(static_cast<double>(lines_.c.rows));
+      if (bits < plenty) bits += bits_in_strip(sample, got, source.line, moves_bias);
+      bits -= choice_bits;
     }
     return bits < kConvincingBits ? Explanation() : explain(moves[0]);
   }
@@ -195,8 +211,8 @@ class PermutationSearch {
   const Strip& strip_;
   std::int64_t batch_;
   bool by_rows_;
-  /// Turned so that lines are its rows.
-  Block lines_;
+  /// The output, turned so that lines are its rows.
+  Matrix lines_;
 };
 
 }  // namespace matcheck::detail::inline MATCHECK_MODE

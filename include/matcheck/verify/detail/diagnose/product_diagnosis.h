@@ -26,7 +26,7 @@ namespace matcheck::detail::inline MATCHECK_MODE {
 /// A mistake is named if no other of its rank fits; if one does, the cause is kUnknown. Those with
 /// nothing to fit rank first: a stuck accumulator is also some tail and some scale, and a few
 /// swapped rows are also some stride.
-inline Explanation explain_wrong_elements(const Replay& replay, const Strips& strips) noexcept {
+inline Explanation explain_wrong_elements(const Replay& replay) noexcept {
   const auto the_only = [&](std::initializer_list<Explanation (*)(const Replay&)> searches) {
     Explanation only;
     for (const auto search : searches) {
@@ -40,15 +40,17 @@ inline Explanation explain_wrong_elements(const Replay& replay, const Strips& st
   if (!found) {
     found = the_only({find_flipped_bit, find_miscounted_bias, find_misread_bias});
   }
-  if (!found) found = PermutationSearch(replay, strips, /*by_rows=*/true).find();
-  if (!found) found = PermutationSearch(replay, strips, /*by_rows=*/false).find();
+  if (!found && replay.has_lone_error()) return the_only({find_dropped_tail, find_uniform_scale});
+  if (!found) found = PermutationSearch(replay, /*by_rows=*/true).find();
+  if (!found) found = PermutationSearch(replay, /*by_rows=*/false).find();
   if (found) return found;
   std::optional<ShortcutSearch> shortcuts;
-  if (rounds) found = shortcuts.emplace(replay).find_rounded_inputs();
+  if (rounds) found = shortcuts.emplace(replay).find_plainest_sum();
+  if (!found && shortcuts) found = shortcuts->find_rounded_inputs();
   if (!found) found = the_only({find_misread_a, find_misread_b});
   if (!found) found = find_misplaced_output(replay);
   for (const bool by_rows : {true, false}) {
-    if (!found) found = PermutationSearch(replay, strips, by_rows).find_regular();
+    if (!found) found = PermutationSearch(replay, by_rows).find_regular();
   }
   if (!found && shortcuts) found = shortcuts->find_narrow_sums();
   if (found) return found;
@@ -72,9 +74,26 @@ inline std::int64_t position_of_first_finding(const Report& report) noexcept {
   return position_of(report.findings[0], report.shape);
 }
 
+/// The rounding that the check found in the pattern of the errors.
+inline std::optional<Rounding> rounding_in(const Report& report) noexcept {
+  const FoundRounding found = report.detail_rounding;
+  if (found.bits == 0) return std::nullopt;
+  return Rounding{found.bits, found.truncates ? Direction::kTowardZero : Direction::kNearest};
+}
+
 inline Status diagnose_product(const Report& report, const Call& call, const Argument& output,
                                Problem problem, bool caller_flushes, Context& context,
                                Diagnosis& diagnosis) noexcept {
+  const std::int64_t m = problem.geometry.m;
+  const std::int64_t n = problem.geometry.n;
+  diagnosis.terms = problem.geometry.k;
+  std::optional<Rounding> rounding = rounding_in(report);
+  if (rounding && report.checked_share == 1) {
+    // The check has passed every element on its own.
+    ErrorTally(m, n, diagnosis).conclude();
+    explain_rounded_inputs("inputs", *rounding, DType::kF32).enter_in(diagnosis);
+    return {};
+  }
   const Precision precision =
       resolve_precision(product_facts(call, problem), report.arithmetic, report.bound,
                         output.tensor.device.kind == DeviceKind::kCpu && caller_flushes);
@@ -83,20 +102,18 @@ inline Status diagnose_product(const Report& report, const Call& call, const Arg
                            {call.plain_a(), call.plain_b(), call.read_bias(), plain_output});
   Problem folded = problem;
   fold_batches_into_rows(folded);
-  const bool has_fingerprint = InputFingerprint::applies(folded, precision);
+  const bool has_fingerprint = !rounding && InputFingerprint::applies(folded, precision);
   InputFingerprint fingerprint(precision, queue, cpu_backend(context.options().cpu_backend));
   ConfirmScratch scratch;
   TileScratch tiles;
   double* lines = nullptr;
-  const std::int64_t m = problem.geometry.m;
-  const std::int64_t n = problem.geometry.n;
   const std::int64_t wrong = position_of_first_finding(report);
   Strips strips;
   MATCHECK_TRY(divide_scratch("diagnose", context, [&](Arena& arena) {
     scratch = ConfirmScratch(arena, problem);
     if (problem.is_quantized()) tiles = TileScratch(arena, problem.geometry.k, 1);
-    lines = arena.take<double>(3, problem.geometry.k + 1);
-    strips = {wrong / n / m, Strip(arena, m, n, wrong % n), Strip(arena, n, m, wrong / n % m)};
+    lines = arena.take<double>(Replay::kLines, problem.geometry.k + 1);
+    strips = Strips(arena, m, n, wrong);
     if (has_fingerprint) fingerprint.divide(arena, folded.geometry);
   }));
   QuantizedCopies copies;
@@ -111,22 +128,22 @@ inline Status diagnose_product(const Report& report, const Call& call, const Arg
 
   ErrorScan scan(problem, report, confirmer, strips, diagnosis);
   if (!scan.run()) return queue.status();
-  diagnosis.terms = problem.geometry.k;
-  const Replay replay(problem, precision, scan, lines, queue);
+  const Replay replay(problem, precision, scan, strips, lines, queue);
   const bool has_wrong = diagnosis.wrong_elements > 0;
-  Explanation found = has_wrong ? explain_wrong_elements(replay, strips) : Explanation();
+  Explanation found = has_wrong ? explain_wrong_elements(replay) : Explanation();
   // Rounded inputs may hide behind the errors of the sum, and then look like a scale or a tail.
-  const auto is_rounding = [&](const Rounding& rounding) {
-    return !has_wrong || may_be_rounded_inputs(replay, rounding);
+  const auto is_rounding = [&](const Rounding& candidate) {
+    return !has_wrong || may_be_rounded_inputs(replay, candidate);
   };
   const bool is_fitted = found.cause == Cause::kUnknown || found.cause == Cause::kUniformScale ||
                          found.cause == Cause::kDroppedKTail || found.preset == "tensor_core";
-  if (has_fingerprint && is_fitted &&
+  if (has_fingerprint && is_fitted && !(has_wrong && replay.has_lone_error()) &&
       std::ranges::any_of(InputFingerprint::kCandidates, is_rounding)) {
     const std::optional<InputFingerprint::Match> match = fingerprint.find(folded.block(0));
-    if (match && is_rounding(match->rounding))
-      found = explain_rounded_inputs("inputs", match->rounding, DType::kF32);
+    if (match) rounding = match->rounding;
   }
+  if (rounding && is_fitted && is_rounding(*rounding))
+    found = explain_rounded_inputs("inputs", *rounding, DType::kF32);
   found.enter_in(diagnosis);
   return queue.status();
 }

@@ -67,7 +67,9 @@ inline bool is_cut_to_codes(const Replay& replay, Direction direction) noexcept 
       const double lost = is_raised ? x.got - x.expected : x.expected - x.got;
       if (!is_within(lost - step / 2, step / 2 + slack)) return false;
       const bool is_new = (is_right || samples.data() == replay.wrong.data()) &&
-                          !is_repeated(samples.first(index), x);
+                          std::ranges::none_of(samples.first(index), [&](const SampledElement& y) {
+                            return is_repeat(x, y);
+                          });
       if (is_new && lost > slack) ++bits;
     }
   }
