@@ -109,11 +109,8 @@ struct [[nodiscard]] Report {
   /// The check stopped at VerifyOptions::max_findings, so more may be wrong.
   bool stopped_early = false;
 
-  /// The first doubt that arose.
+  /// The first doubt that arose, and the element or the start of the row that it concerns.
   Doubt doubt = Doubt::kNone;
-  /// Spares `diagnose` a second search. It lies in what would be padding.
-  detail::FoundRounding detail_rounding = {};
-  /// The element or the start of the row that the doubt concerns.
   Shape doubt_index = {};
 
   /// On a pass: an error this large in any one element would have been caught, whatever its
@@ -142,6 +139,8 @@ struct [[nodiscard]] Report {
   /// The share of the output's rows that VerifyOptions::row_share chose. The verdict and
   /// `detectable_error` say nothing about the others.
   double checked_share = 1;
+  /// Spares `diagnose` a second search.
+  detail::FoundRounding detail_rounding = {};
 
   [[nodiscard]] bool ok() const noexcept { return verdict == Verdict::kPass; }
 };

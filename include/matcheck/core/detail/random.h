@@ -30,12 +30,6 @@ class Reservoir {
   /// Counts an item. If this is true, `keep` must get it.
   [[nodiscard]] bool wants_next() noexcept { return seen_++ == next_; }
 
-  /// How many of the next items it does not want. `skip` counts up to that many at once.
-  [[nodiscard]] std::int64_t unwanted() const noexcept {
-    return static_cast<std::int64_t>(next_ - seen_);
-  }
-  void skip(std::int64_t count) noexcept { seen_ += static_cast<std::uint64_t>(count); }
-
   void keep(const T& item) noexcept {
     const std::size_t capacity = storage_.size();
     storage_[size_ < capacity ? size_++ : random_bits(0, seen_) % capacity] = item;

@@ -116,23 +116,6 @@ class Confirmer {
     return scratch_[result] + row * tile_.c.columns;
   }
 
-  /// Has the largest magnitudes of a row's elements, and their likely terms. It leaves out the
-  /// output and what quantised tensors add.
-  [[nodiscard]] Element largest_in(std::int64_t row) const noexcept {
-    const auto largest = [&](ConfirmScratch::Result result) {
-      const double* const values = row_of(result, row);
-      return std::accumulate(values, values + tile_.c.columns, 0.0, max_magnitude);
-    };
-    const double sum = largest(ConfirmScratch::kSums);
-    const double partials = largest(ConfirmScratch::kPartialSums);
-    return {.got = 0,
-            .bias = tile_.bias ? largest(ConfirmScratch::kBias) : 0,
-            .sum = sum,
-            .terms = likely_terms(sum, largest(ConfirmScratch::kTermSums), partials),
-            .partials = partials,
-            .exponent = exponents_[static_cast<std::size_t>(row)]};
-  }
-
   /// Loads each tile of the block in turn and calls `visit(tile)`, which returns false on a
   /// failure.
   template <class Visit>
