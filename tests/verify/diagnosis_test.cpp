@@ -429,6 +429,15 @@ TEST(DiagnosedArithmetic, IsNotBlamedForASmallLocalError) {
   EXPECT_EQ(diagnose(declared, inputs.operation(), c.view()).place, Place::kSingleElement);
 }
 
+TEST(DiagnosedElements, AreNoFewerThanTheCheckFound) {
+  Random random(71);
+  const Inputs inputs = make_inputs(DType::kF32, {32, 8192, 32}, Data::kNormal, random);
+  const Tensor c = multiply_with_openblas(rounded_to_tf32(inputs), DType::kF32);
+  const Report report = verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive});
+  ASSERT_EQ(report.finding_count, 64);
+  EXPECT_GE(diagnose(report, inputs.operation(), c.view()).wrong_elements, 64);
+}
+
 // The estimate of an allowance is above the true one on normal data, and far below it where each of
 // two lanes has one sign.
 TEST(DiagnosedElements, AreThoseThatTheCheckProvedWrong) {

@@ -145,6 +145,9 @@ inline Status diagnose_product(const Report& report, const Call& call, const Arg
   if (rounding && is_fitted && is_rounding(*rounding))
     found = explain_rounded_inputs("inputs", *rounding, DType::kF32);
   found.enter_in(diagnosis);
+  // The estimate may excuse findings that the report had no room to list.
+  if (diagnosis.wrong_elements >= static_cast<std::int64_t>(Findings::kCapacity))
+    diagnosis.wrong_elements = std::max(diagnosis.wrong_elements, report.finding_count);
   return queue.status();
 }
 
