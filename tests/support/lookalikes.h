@@ -19,7 +19,7 @@ struct Lookalike {
   std::string description;
 };
 
-inline constexpr Index kFactorKinds = 14;
+inline constexpr Index kFactorKinds = 16;
 
 /// `line` counts the rows of A or the columns of B.
 inline double factor_value(Index kind, Index line, Index k, std::uint64_t seed, Random& random) {
@@ -55,6 +55,10 @@ inline double factor_value(Index kind, Index line, Index k, std::uint64_t seed, 
     case 12:
       return round_to(random.uniform(), DType::kF32, shared(-2) < 0.5 ? 6 : 10, false) *
              (1 + noise());
+    case 13:  // A ramp, as from arange.
+      return static_cast<double>(k * 128 + line) * std::exp2(-14 - std::floor(8 * shared(0)));
+    case 14:  // The same with any step, as from linspace.
+      return shared(1) + static_cast<double>(k * 128 + line) * std::exp2(-14 - 8 * shared(0));
     default:
       return shared(line * 7 + k % 7);
   }

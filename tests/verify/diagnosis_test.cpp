@@ -435,7 +435,24 @@ TEST(DiagnosedElements, AreNoFewerThanTheCheckFound) {
   const Tensor c = multiply_with_openblas(rounded_to_tf32(inputs), DType::kF32);
   const Report report = verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive});
   ASSERT_EQ(report.finding_count, 64);
-  EXPECT_GE(diagnose(report, inputs.operation(), c.view()).wrong_elements, 64);
+  const Diagnosis diagnosis = diagnose(report, inputs.operation(), c.view());
+  EXPECT_GE(diagnosis.wrong_elements, 64);
+  EXPECT_EQ(diagnosis.last[0], 31);
+}
+
+TEST(DiagnosedElements, ShiftedInMemoryAreNoPermutation) {
+  Random random(base_seed() + 72);
+  for (const Data data : {Data::kNormal, Data::kPositive}) {
+    const Inputs inputs = make_inputs(DType::kF32, {64, 256, 64}, data, random);
+    const Tensor right = multiply(inputs, DType::kF32);
+    for (const Index shift : {1, 2, 4095}) {
+      const Tensor c = Tensor(right).fill([&](Index i, Index j) {
+        const Index source = (i * 64 + j + shift) % 4096;
+        return right.get(source / 64, source % 64);
+      });
+      EXPECT_EQ(diagnosis_of(inputs.operation(), c.view()).cause, Cause::kUnknown) << shift;
+    }
+  }
 }
 
 // The estimate of an allowance is above the true one on normal data, and far below it where each of

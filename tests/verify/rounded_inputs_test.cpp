@@ -160,6 +160,22 @@ TEST(RoundedInputs, AreNotTakenForAnAccumulatorThatDropsTheSameBits) {
   EXPECT_THAT(verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive}), passes());
 }
 
+// Every row of B drops the same bits, so the errors of any sum may resemble a replay's.
+TEST(RoundedInputs, AreNotFoundInARamp) {
+  constexpr Index kDepth = 1024;
+  constexpr Index kColumns = 128;
+  Random random(base_seed() + 76);
+  Inputs inputs = {Tensor(DType::kF32, 1, kDepth), Tensor(DType::kF32, kDepth, kColumns)};
+  inputs.b.fill(
+      [](Index k, Index j) { return static_cast<double>(k * kColumns + j) / (kDepth * kColumns); });
+  for (int product = 0; product < 30; ++product) {
+    inputs.a.fill([&](Index, Index) { return random.uniform(); });
+    inputs.bias = normal_tensor(DType::kF32, 1, kColumns, random, 2.5e6);
+    const Tensor c = multiply(inputs, DType::kF32, {.epilogue = Epilogue::kBiasFirst});
+    EXPECT_THAT(verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive}), passes());
+  }
+}
+
 TEST(RoundedInputs, AreNotFoundInCorrectProductsThatLookLikeThem) {
   Random random(base_seed() + 75);
   for (int product = 0; product < 150; ++product) {

@@ -15,7 +15,7 @@
 
 #include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/config.h"
-
+#include "matcheck/core/detail/random.h"
 #include "matcheck/verify/detail/bounds/precision.h"
 #include "matcheck/verify/detail/confirm/factor_sample.h"
 #include "matcheck/verify/detail/confirm/ordered_replay.h"
@@ -92,6 +92,8 @@ class InputFingerprint {
   static constexpr double kLeastDeviationsOfCloseFit = 4;
   /// An eighth at 4 deviations, and a third at 5.5.
   static constexpr double kOddsOfCloseFit = 0x1p24;
+  /// Two independent sums of 50 squares differ by this factor less than once in 100 times.
+  static constexpr double kChanceRepeats = 2;
   /// A bias that is added last barely adds to the errors. One of this many sums of |terms| may have
   /// come first and does.
   static constexpr double kHarmlessBias = 8;
@@ -106,6 +108,7 @@ class InputFingerprint {
   static constexpr double kLeastError = 0x1p-14;
 
   static constexpr std::int64_t kElements = FactorSample::kMostElements;
+  static constexpr std::size_t kBuckets = 1024;
   static constexpr std::int64_t kFirstLookRows = 3;
   static constexpr std::int64_t kFirstLookElements = 9;
 
@@ -315,17 +318,21 @@ class InputFingerprint {
     return places > 0 ? size : -size;
   }
 
+  static std::size_t bucket_of(double factor, const Rounding& rounding) noexcept {
+    const auto leading =
+        std::bit_cast<std::uint64_t>(factor) << 12U >> static_cast<unsigned>(64 - rounding.bits);
+    return leading % kBuckets;
+  }
+
   /// The errors' likeness to the replay's is a sum over the factors, of each one's lean times a
   /// weight. For a correct kernel each of those is as likely positive as negative, and this is
   /// their sum over their L2 norm. Factors with the same leading bits lean alike, and so count as
   /// one, however the data repeats them.
   [[nodiscard]] double significance(const Rounding& rounding) noexcept {
     whiten(array(kErrors));
-    std::array<double, 1024> buckets = {};
+    std::array<double, kBuckets> buckets = {};
     const auto add = [&](double factor, double weight) {
-      const auto leading =
-          std::bit_cast<std::uint64_t>(factor) << 12U >> static_cast<unsigned>(64 - rounding.bits);
-      buckets[leading % buckets.size()] += lean_of(factor, rounding) * weight;
+      buckets[bucket_of(factor, rounding)] += lean_of(factor, rounding) * weight;
     };
     const bool has_factors = sample_.for_each_chunk([&](double* factors, std::int64_t length) {
       double* const partners = factors + (rows() + columns()) * length;
@@ -343,12 +350,11 @@ class InputFingerprint {
     return std::accumulate(buckets.begin(), buckets.end(), 0.0) / norm;
   }
 
-  /// The sum of squares of the part of a replay that no correct accumulator mimics: that of factors
-  /// with a lean, beside partners that count.
-  [[nodiscard]] double telling_squares(const Rounding& rounding) noexcept {
+  /// The sum of squares of the errors if each factor moved this way, beside partners that count.
+  template <class Move>
+  [[nodiscard]] double squares_after(const Move& move_of) noexcept {
     double* const part = array(kTerms);
     std::fill_n(part, count(), 0.0);
-    const auto move_of = [&](double x) { return lean_of(x, rounding) == 0 ? 0 : rounding(x) - x; };
     const bool has_factors = sample_.for_each_chunk([&](double* factors, std::int64_t length) {
       const std::int64_t size = (rows() + columns()) * length;
       for (const bool moves_a : {true, false}) {
@@ -365,14 +371,32 @@ class InputFingerprint {
     return has_factors ? dot(part, part) : 0;
   }
 
+  /// Of the part of a replay that no correct accumulator mimics: that of factors with a lean.
+  [[nodiscard]] double telling_squares(const Rounding& rounding) noexcept {
+    return squares_after([&](double x) { return lean_of(x, rounding) == 0 ? 0 : rounding(x) - x; });
+  }
+
+  /// How many parts of the significance say the same. In a ramp, each row of B has other leading
+  /// bits but the same leans. Such parts add up to far more than they do under random signs.
+  [[nodiscard]] double repeats_of_parts(const Rounding& rounding) noexcept {
+    const double plain = squares_after([&](double x) { return lean_of(x, rounding); });
+    const double scattered = squares_after([&](double x) {
+      const double lean = lean_of(x, rounding);
+      return random_bits(0, bucket_of(x, rounding)) % 2 == 0 ? lean : -lean;
+    });
+    return is_within(plain, kChanceRepeats * scattered) ? 1 : plain / scattered;
+  }
+
   /// About 100 elements are too few to stand out far, but may fit too closely for chance.
   [[nodiscard]] bool is_no_chance(std::size_t candidate) noexcept {
     const double* const errors = array(kErrors);
     const double* const replay = replay_of(candidate);
     const double unexplained = dot(errors, errors) - 2 * dot(errors, replay) + dot(replay, replay);
-    const double deviations = significance(kCandidates[candidate]);
-    if (deviations >= kLeastDeviations) return true;
+    double deviations = significance(kCandidates[candidate]);
     if (deviations < kLeastDeviationsOfCloseFit) return false;
+    deviations /= std::sqrt(repeats_of_parts(kCandidates[candidate]));
+    if (deviations >= kLeastDeviations) return true;
+    if (!is_finite(deviations) || deviations < kLeastDeviationsOfCloseFit) return false;
     const double share = std::pow(kOddsOfCloseFit, -2 / (deviations * deviations));
     return is_within(unexplained, share * telling_squares(kCandidates[candidate]));
   }

@@ -136,6 +136,7 @@ class ErrorScan {
       const bool is_clear = is_within(error, estimate_.least(sizes.result, partials[column]));
       if (is_plain && is_clear && !is_sampled) continue;
       sample.allowed =
+          share_of_estimate_ *
           estimate_(sums[column], confirmer_.likely_terms(row, column), partials[column], sizes);
       const bool may_be_proved = (searches_left_ > 0 || reported_.knows_of(start + column)) &&
                                  !is_clear && is_close(sample);
@@ -169,7 +170,8 @@ class ErrorScan {
     if (is_clear && !is_sampled) return true;
 
     element.terms = confirmer_.likely_terms(row, column);
-    sample.allowed = estimate_allowance(element);
+    const double estimate = estimate_allowance(element);
+    sample.allowed = share_of_estimate_ * estimate;
     bool is_wrong = !is_within(sample.error(), sample.allowed);
     const bool is_open = !is_clear && is_close(sample);
     const Finding* const finding =
@@ -186,6 +188,7 @@ class ErrorScan {
     if (is_proven && is_finite(sample.expected)) {
       is_wrong = true;
       sample.allowed = finding->allowed;
+      learn_share(finding->allowed / estimate);
     } else if (is_wrong && is_open && finding == nullptr && reported_.is_complete()) {
       is_wrong = false;
       sample.allowed = std::max(sample.allowed, sample.error());
@@ -193,6 +196,14 @@ class ErrorScan {
     if (is_sampled) keep_any(sample);
     if (is_wrong && !is_clear) add_wrong(sample);
     return true;
+  }
+
+  /// On normal data the estimate is a few times the allowance, and would excuse the findings that
+  /// the report had no room for. The listed ones tell by how much.
+  void learn_share(double share) noexcept {
+    largest_share_ = max_magnitude(largest_share_, share);
+    if (++shares_ == reported_.count() && reported_.has_unlisted() && is_within(largest_share_, 1))
+      share_of_estimate_ = largest_share_;
   }
 
   /// One element comes from each of kSamples equal stretches of the scan.
@@ -316,6 +327,9 @@ class ErrorScan {
   double beta_ = judge_.precision().product.has_bias ? judge_.precision().product.scalars.beta : 0;
   bool has_plain_bound_ = has_plain_bound(judge_.precision()) && !problem_.c.first.is_quantized();
   PlainEstimate estimate_{confirmer_.element_judge().bound()};
+  double share_of_estimate_ = 1;
+  double largest_share_ = 0;
+  std::int64_t shares_ = 0;
   double safe_size_ =
       std::min(judge_.precision().largest_sum, judge_.precision().largest_output) / 2;
   const Strips& strips_;

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "matcheck/core/config.h"
@@ -131,6 +132,22 @@ class PermutationSearch {
     return sample.batch != batch_;
   }
 
+  /// An output that is shifted in memory is a rotation but for its first or last line, which the
+  /// samples seldom hold. That line misses the best source by about a tenth of the worst error.
+  [[nodiscard]] bool have_ends_a_source(bool moves_bias) const noexcept {
+    const SampledElement& worst = replay_.worst();
+    const auto has_source = [&](std::int64_t line) {
+      const Part got = part_of(line);
+      double allowed = 0;
+      for (const double value : std::span(got).first(static_cast<std::size_t>(strip_.width))) {
+        allowed += worst.error() / 64 + replay_.tolerance(worst) +
+                   replay_.precision.output_unit * std::abs(value);
+      }
+      return !is_finite(allowed) || source_of(line, got, moves_bias).misfit <= allowed;
+    };
+    return has_source(0) && has_source(lines_.rows - 1);
+  }
+
   /// Of the line's elements in the strip. Their allowance is the sample's, so a miss says nothing.
   [[nodiscard]] double bits_in_strip(const SampledElement& sample, const Part& got,
                                      std::int64_t source, bool moves_bias) const noexcept {
@@ -167,7 +184,8 @@ class PermutationSearch {
       if (shown < 0) shown = across(x);
       return moved(across(x), source_of_line(across(x)), along(x), moves_bias);
     };
-    if (!replay_.is_reproduced_throughout_by(value_of, kTried)) return {};
+    if (!replay_.is_reproduced_throughout_by(value_of, kTried) || !have_ends_a_source(moves_bias))
+      return {};
     return explain({source_of_line(shown), shown});
   }
 
@@ -204,7 +222,8 @@ class PermutationSearch {
       if (bits < plenty) bits += bits_in_strip(sample, got, source.line, moves_bias);
       bits -= choice_bits;
     }
-    return bits < kConvincingBits ? Explanation() : explain(moves[0]);
+    return bits < kConvincingBits || !have_ends_a_source(moves_bias) ? Explanation()
+                                                                     : explain(moves[0]);
   }
 
   const Replay& replay_;

@@ -31,6 +31,7 @@ class ReportedElements {
       listed_[count_++] = {position_of(finding, report.shape), &finding};
       last_ = std::max(last_, listed_[count_ - 1].position);
     }
+    has_unlisted_ = report.finding_count > count();
     is_complete_ = count() == report.finding_count && !report.stopped_early &&
                    report.doubt == Doubt::kNone &&
                    report.recomputed_elements == element_count(report.shape);
@@ -39,6 +40,7 @@ class ReportedElements {
   [[nodiscard]] std::int64_t count() const noexcept { return static_cast<std::int64_t>(count_); }
   /// Every other element was recomputed, and is right.
   [[nodiscard]] bool is_complete() const noexcept { return is_complete_; }
+  [[nodiscard]] bool has_unlisted() const noexcept { return has_unlisted_; }
   /// False where the report can tell nothing.
   [[nodiscard]] bool knows_of(std::int64_t position) const noexcept {
     return is_complete_ || position <= last_;
@@ -62,6 +64,7 @@ class ReportedElements {
   std::array<Listed, Findings::kCapacity> listed_ = {};
   std::size_t count_ = 0;
   std::int64_t last_ = -1;
+  bool has_unlisted_;
   bool is_complete_;
 };
 
