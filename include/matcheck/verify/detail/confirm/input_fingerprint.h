@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <numeric>
 #include <optional>
+#include <span>
 
 #include "matcheck/backend/detail/queue.h"
 #include "matcheck/core/config.h"
@@ -92,8 +93,9 @@ class InputFingerprint {
   static constexpr double kLeastDeviationsOfCloseFit = 4;
   /// An eighth at 4 deviations, and a third at 5.5.
   static constexpr double kOddsOfCloseFit = 0x1p24;
-  /// Two independent sums of 50 squares differ by this factor less than once in 100 times.
-  static constexpr double kChanceRepeats = 2;
+  /// Two independent sums of 50 squares differ by this factor about once in a million times. A
+  /// ramp reaches hundreds.
+  static constexpr double kChanceRepeats = 4;
   /// A bias that is added last barely adds to the errors. One of this many sums of |terms| may have
   /// come first and does.
   static constexpr double kHarmlessBias = 8;
@@ -111,6 +113,9 @@ class InputFingerprint {
   static constexpr std::size_t kBuckets = 1024;
   static constexpr std::int64_t kFirstLookRows = 3;
   static constexpr std::int64_t kFirstLookElements = 9;
+
+  enum class Factor : std::uint8_t { kA, kB };
+  static constexpr std::array kFactors = {Factor::kA, Factor::kB};
 
   /// Each has a value for every sampled element. Those of the replays come last.
   enum Array : std::uint8_t {
@@ -350,16 +355,17 @@ class InputFingerprint {
     return std::accumulate(buckets.begin(), buckets.end(), 0.0) / norm;
   }
 
-  /// The sum of squares of the errors if each factor moved this way, beside partners that count.
+  /// The sum of squares of the errors if the elements of `moved` moved this way, beside partners
+  /// that count.
   template <class Move>
-  [[nodiscard]] double squares_after(const Move& move_of) noexcept {
+  [[nodiscard]] double squares_after(const Move& move_of, std::span<const Factor> moved) noexcept {
     double* const part = array(kTerms);
     std::fill_n(part, count(), 0.0);
     const bool has_factors = sample_.for_each_chunk([&](double* factors, std::int64_t length) {
       const std::int64_t size = (rows() + columns()) * length;
-      for (const bool moves_a : {true, false}) {
+      for (const Factor factor : moved) {
         for (std::int64_t at = 0; at < size; ++at) {
-          const bool moves = (at < rows() * length) == moves_a;
+          const bool moves = (at < rows() * length) == (factor == Factor::kA);
           factors[size + at] = moves ? move_of(factors[at]) : as_partner(factors[at]);
         }
         add_chunk(factors + size, length, part);
@@ -373,32 +379,55 @@ class InputFingerprint {
 
   /// Of the part of a replay that no correct accumulator mimics: that of factors with a lean.
   [[nodiscard]] double telling_squares(const Rounding& rounding) noexcept {
-    return squares_after([&](double x) { return lean_of(x, rounding) == 0 ? 0 : rounding(x) - x; });
+    return squares_after([&](double x) { return lean_of(x, rounding) == 0 ? 0 : rounding(x) - x; },
+                         kFactors);
   }
 
-  /// How many parts of the significance say the same. In a ramp, each row of B has other leading
-  /// bits but the same leans. Such parts add up to far more than they do under random signs.
-  [[nodiscard]] double repeats_of_parts(const Rounding& rounding) noexcept {
-    const double plain = squares_after([&](double x) { return lean_of(x, rounding); });
-    const double scattered = squares_after([&](double x) {
-      const double lean = lean_of(x, rounding);
-      return random_bits(0, bucket_of(x, rounding)) % 2 == 0 ? lean : -lean;
+  /// Whether parts of the significance say the same, which voids it. In a ramp, each row of B has
+  /// other leading bits but the same leans. Such parts add up to far more than under random signs.
+  [[nodiscard]] bool has_repeated_parts(const Rounding& rounding) noexcept {
+    const auto lean = [&](double x) { return lean_of(x, rounding); };
+    const auto scattered = [&](double x) {
+      return random_bits(0, bucket_of(x, rounding)) % 2 == 0 ? lean(x) : -lean(x);
+    };
+    // One factor's parts would hide the other's.
+    return std::ranges::any_of(kFactors, [&](const Factor& factor) {
+      return !is_within(squares_after(lean, {&factor, 1}),
+                        kChanceRepeats * squares_after(scattered, {&factor, 1}));
     });
-    return is_within(plain, kChanceRepeats * scattered) ? 1 : plain / scattered;
+  }
+
+  /// Whether most factors of A, or of B, nearly equal those of the next line. Any sum's errors are
+  /// then as smooth as a replay's, and a few bends make them alike.
+  [[nodiscard]] bool has_close_lines() noexcept {
+    // Two to four last places of TF32.
+    constexpr double kClose = 0x1p-9;
+    std::array<std::int64_t, 2> close_over_far = {};
+    const bool has_factors = sample_.for_each_chunk([&](double* factors, std::int64_t length) {
+      for (std::int64_t line = 1; line < rows() + columns(); ++line) {
+        std::int64_t& balance = close_over_far[line < rows() ? 0 : 1];
+        for (std::int64_t at = line * length; line != rows() && at < (line + 1) * length; ++at) {
+          const double step = factors[at] - factors[at - length];
+          if (step != 0) balance += is_within(step, kClose * std::abs(factors[at])) ? 1 : -1;
+        }
+      }
+    });
+    return !has_factors || std::ranges::max(close_over_far) > 0;
   }
 
   /// About 100 elements are too few to stand out far, but may fit too closely for chance.
   [[nodiscard]] bool is_no_chance(std::size_t candidate) noexcept {
+    const Rounding& rounding = kCandidates[candidate];
     const double* const errors = array(kErrors);
     const double* const replay = replay_of(candidate);
     const double unexplained = dot(errors, errors) - 2 * dot(errors, replay) + dot(replay, replay);
-    double deviations = significance(kCandidates[candidate]);
-    if (deviations < kLeastDeviationsOfCloseFit) return false;
-    deviations /= std::sqrt(repeats_of_parts(kCandidates[candidate]));
+    const double deviations = significance(rounding);
+    if (deviations < kLeastDeviationsOfCloseFit || has_close_lines() ||
+        has_repeated_parts(rounding))
+      return false;
     if (deviations >= kLeastDeviations) return true;
-    if (!is_finite(deviations) || deviations < kLeastDeviationsOfCloseFit) return false;
     const double share = std::pow(kOddsOfCloseFit, -2 / (deviations * deviations));
-    return is_within(unexplained, share * telling_squares(kCandidates[candidate]));
+    return is_within(unexplained, share * telling_squares(rounding));
   }
 
   /// Adds each line that this one is multiplied with, times the error of their element.
