@@ -160,6 +160,23 @@ TEST(RoundedInputs, AreNotTakenForAnAccumulatorThatDropsTheSameBits) {
   EXPECT_THAT(verify(inputs.operation(), c.view(), {.depth = Depth::kExhaustive}), passes());
 }
 
+// On numbers of 10 bits with a little noise, rounding to 12 bits or to 11 gives the same.
+TEST(RoundedInputs, ADeclaredRoundingIsNotTakenForACoarserOne) {
+  Random random(base_seed() + 77);
+  Inputs inputs = {Tensor(DType::kF32, 32, 128), Tensor(DType::kF32, 128, 32)};
+  const auto nearly_round = [&](Index, Index) {
+    const double noise = (random.uniform() - 0.5) * 0x1.8p-12;
+    return round_to(1 + random.uniform(), DType::kF32, 10, false) + noise;
+  };
+  for (int product = 0; product < 5; ++product) {
+    inputs.a.fill(nearly_round);
+    inputs.b.fill(nearly_round);
+    EXPECT_THAT(verify(inputs.operation(), multiply(inputs, DType::kF32, {.input_bits = 12}).view(),
+                       {.arithmetic = Arithmetic{.input_bits = 12}, .depth = Depth::kExhaustive}),
+                passes());
+  }
+}
+
 // Every row of B drops the same bits, so the errors of any sum may resemble a replay's.
 TEST(RoundedInputs, AreNotFoundInARamp) {
   constexpr Index kDepth = 1024;

@@ -310,12 +310,16 @@ class InputFingerprint {
 
   /// Which way a rounding moves a factor, apart from its mean, times the factor's leading bit.
   /// Round numbers with a little noise lose that noise in any long sum. So it is 0 within an eighth
-  /// of a last place from the mean, and where three bits fewer would give the same.
-  static double lean_of(double factor, const Rounding& rounding) noexcept {
+  /// of a last place from the mean, and where three bits fewer, or the declared ones, would give
+  /// the same.
+  [[nodiscard]] double lean_of(double factor, const Rounding& rounding) const noexcept {
     const double rounded = rounding(factor);
     if (!is_finite(factor) || rounded == factor ||
         rounded == Rounding{rounding.bits - 3, rounding.direction}(factor))
       return 0;
+    for (const Direction direction : {Direction::kNearest, Direction::kTowardZero}) {
+      if (declared_bits_ > 0 && rounded == Rounding{declared_bits_, direction}(factor)) return 0;
+    }
     const double size = Rounding{1, Direction::kTowardZero}(factor);
     const double mean = rounding.direction == Direction::kNearest ? 0 : -0.5;
     const double places = (rounded - factor) / size * power_of_two(rounding.bits - 1) - mean;
@@ -444,6 +448,8 @@ class InputFingerprint {
   }
 
   const Precision& precision_;
+  /// 0 if the inputs may not be rounded.
+  int declared_bits_ = precision_.input_unit > 0 ? 2 - std::ilogb(precision_.input_unit) : 0;
   FactorSample sample_;
   Queue host_;
   /// The shares of their means that `whiten` takes from rows and from columns.
