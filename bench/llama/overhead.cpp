@@ -141,12 +141,12 @@ int main(int count, char** arguments) {
     feed(session, prompt);
   }
   const std::array<const mc::Monitor*, 2> monitors = {&every.monitor(), &budgeted.monitor()};
-  compare_sessions("prefill", sessions, monitors, rounds, [&](LlamaSession& session) {
+  // The same positions come several times, since more of them would mean more attention.
+  constexpr int kPasses = 4;
+  compare_sessions("prefill", sessions, monitors, kPasses * rounds, [&](LlamaSession& session) {
     session.clear();
     return seconds_of([&] { feed(session, prompt); });
   });
-  // The same positions come several times, since more of them would mean more attention.
-  constexpr int kPasses = 4;
   const int tokens = 8 * rounds;
   compare_sessions("decoding", sessions, monitors, kPasses * tokens, [&](LlamaSession& session) {
     if (session.length() == prompt_tokens + tokens) session.shorten(prompt_tokens);
