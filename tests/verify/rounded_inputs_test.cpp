@@ -177,6 +177,23 @@ TEST(RoundedInputs, ADeclaredRoundingIsNotTakenForACoarserOne) {
   }
 }
 
+// Each of the six products loses to this accumulator what it would with factors cut to 8 bits.
+TEST(RoundedInputs, ADeclaredTruncatingSumOfFewValuesIsNotTakenForThem) {
+  Random random(79);
+  const auto few = [&](Index, Index) {
+    return random.pick({0.138346016, 0.739572346, 0.863091648});
+  };
+  Inputs inputs = {Tensor(DType::kF32, 48, 1024), Tensor(DType::kF32, 1024, 2),
+                   Tensor(DType::kF32, 1, 1).fill_with(113771)};
+  inputs.a.fill(few);
+  inputs.b.fill(few);
+  const Tensor c =
+      multiply(inputs, DType::kF32, {.epilogue = Epilogue::kBiasFirst, .truncates = true});
+  EXPECT_THAT(verify(inputs.operation(), c.view(),
+                     {.arithmetic = Arithmetic{.truncates = true}, .depth = Depth::kExhaustive}),
+              passes());
+}
+
 // Every row of B drops the same bits, so the errors of any sum may resemble a replay's.
 TEST(RoundedInputs, AreNotFoundInARamp) {
   constexpr Index kDepth = 1024;

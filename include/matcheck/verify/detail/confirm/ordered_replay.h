@@ -72,8 +72,7 @@ class OrderedReplay {
 
   /// Takes only the order from it: each run or lane is an f32 sum of one term at a time.
   void try_order(const Shortcut& order) noexcept {
-    // A kernel that may round its factors has more ways to be right than `is_proven` tries.
-    if (is_settled_ || precision_.input_unit > 0) return;
+    if (is_settled_ || declares_shortcut()) return;
     order_ = order;
     is_settled_ = passes_first_look({});
     for (const Rounding& rounding : candidates_) {
@@ -82,6 +81,14 @@ class OrderedReplay {
       found_ = rounding;
       is_settled_ = true;
     }
+  }
+
+  /// Such a kernel has more ways to be right than `is_proven` tries. Where there are few different
+  /// terms, a truncating sum may drop from each just what rounded factors do.
+  [[nodiscard]] bool declares_shortcut() const noexcept {
+    const Precision& p = precision_;
+    return p.input_unit > 0 || p.truncates ||
+           std::max({p.accumulator_unit, p.run_unit, p.partial_unit}) > 0x1p-23;
   }
 
   /// One element rules out most kernels.
